@@ -1,0 +1,80 @@
+"""Survey sampling, weighting and regression for pandas, with predicted next to empirical."""
+
+from surveysel import datasets
+from surveysel.analysis.contrasts import contrast
+from surveysel.analysis.crosstabs import chisq_test, crosstab
+from surveysel.analysis.designs import compare_designs, design_effect, simulate
+from surveysel.analysis.models import glm, regress
+from surveysel.analysis.summaries import mean, proportion, quantile, ratio, total
+from surveysel.core.errors import FitError, SurveyError, SurveyWarning
+from surveysel.design.declare import declare
+from surveysel.efficiency.sample_size import sample_size
+from surveysel.sampling.allocate import allocate
+from surveysel.sampling.draw import (
+    cluster_sample,
+    convenience_sample,
+    multistage_sample,
+    poisson_sample,
+    pps_sample,
+    simple_random_sample,
+    stratified_sample,
+    systematic_sample,
+)
+from surveysel.sampling.split import stratified_split
+from surveysel.sampling.stage import Stage
+from surveysel.selection.datasheet import datasheet
+from surveysel.selection.detect import selection_test
+from surveysel.selection.propensity import propensity_weights
+from surveysel.selection.sensitivity import selection_sensitivity
+from surveysel.selection.weights import balance, weight_summary
+from surveysel.weighting.adjust import adjust_nonresponse, trim
+from surveysel.weighting.calibrate import calibrate, poststratify, rake
+from surveysel.weighting.replicates import replicate, replicate_weights
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FitError",
+    "Stage",
+    "SurveyError",
+    "SurveyWarning",
+    "adjust_nonresponse",
+    "allocate",
+    "balance",
+    "calibrate",
+    "chisq_test",
+    "cluster_sample",
+    "compare_designs",
+    "contrast",
+    "convenience_sample",
+    "crosstab",
+    "datasets",
+    "datasheet",
+    "declare",
+    "design_effect",
+    "glm",
+    "mean",
+    "multistage_sample",
+    "poisson_sample",
+    "poststratify",
+    "pps_sample",
+    "propensity_weights",
+    "proportion",
+    "quantile",
+    "rake",
+    "ratio",
+    "regress",
+    "replicate",
+    "replicate_weights",
+    "sample_size",
+    "selection_sensitivity",
+    "selection_test",
+    "simple_random_sample",
+    "simulate",
+    "stratified_sample",
+    "stratified_split",
+    "systematic_sample",
+    "total",
+    "trim",
+    "weight_summary",
+]

@@ -1,0 +1,153 @@
+"""Two-way tables, and the Rao-Scott test of independence."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from surveysel.analysis.table import Options, estimate, prepare
+from surveysel.core import checks
+from surveysel.core.arrays import Array, divide
+from surveysel.core.checks import Keys, Name
+from surveysel.core.errors import SurveyError
+from surveysel.core.random import Seed
+from surveysel.estimators.estimand import Where
+from surveysel.estimators.expression import caller_namespace
+from surveysel.estimators.requests import Request
+from surveysel.estimators.sums import Proportion, Ratio, Total
+
+
+def crosstab(
+    rows: Name,
+    columns: Name,
+    data: pd.DataFrame,
+    *,
+    normalize: bool | str = False,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate the count or share of each cell of a two-way table.
+
+    Parameters
+    ----------
+    rows, columns : str
+        The two columns to cross.
+    normalize : bool or {"all", "index", "columns"}
+        As in `pandas.crosstab`: counts, or shares of the whole, of each row or of each
+        column. Shares have the intervals of `proportion`.
+    data, by, where, alpha, df, single_unit, frame, reps, seed
+        As in `mean`.
+
+    Returns
+    -------
+    DataFrame
+        One row a cell, with the columns of `mean`. ``["estimate"].unstack()`` lays it out.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 300, seed=1)
+    >>> shares = ss.crosstab("level", "award", sample, normalize="index")
+    >>> shares["estimate"].unstack().sum(axis=1).round(6).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    scope = (
+        "all"
+        if normalize is True
+        else normalize and checks.choice(normalize, "normalize", ("all", "index", "columns"))
+    )
+    names, within = _two_columns(rows, columns, data), checks.as_names(by, "by")
+    if scope in ("index", "columns"):
+        within = (*within, names.pop(scope == "columns"))
+    estimand = Request(data, caller_namespace(), within, where).cells(
+        names, (lambda *cells: Proportion(*cells, alpha=alpha)) if scope else Total
+    )
+    table = estimate(estimand, data, Options(alpha, df, single_unit, frame, reps, seed))
+    if scope != "columns":
+        return table
+    table = table.swaplevel()
+    assert isinstance(table.index, pd.MultiIndex)
+    return table.iloc[np.lexsort(table.index.codes[::-1])]
+
+
+def _two_columns(rows: Name, columns: Name, data: pd.DataFrame) -> list[Name]:
+    names = [*checks.as_names(rows, "rows"), *checks.as_names(columns, "columns")]
+    if len(names) != 2 or names[0] == names[1]:
+        raise SurveyError(f"rows={rows!r} and columns={columns!r} must name two different columns.")
+    for name, argument in zip(names, ("rows", "columns"), strict=True):
+        checks.column(checks.check_frame(data, "data"), name, argument)
+    return names
+
+
+def chisq_test(
+    rows: Name,
+    columns: Name,
+    data: pd.DataFrame,
+    *,
+    by: Keys | None = None,
+    where: Where = None,
+    df: float | None = None,
+    single_unit: str | None = None,
+) -> pd.DataFrame:
+    """Test whether two columns are independent, by Rao and Scott's second-order F test.
+
+    Parameters
+    ----------
+    rows, columns : str
+        The two columns to cross.
+    data, by, where, df, single_unit
+        As in `mean`.
+
+    Returns
+    -------
+    DataFrame
+        One row, or one a group: `statistic`, `df_num`, `df_den` and `p_value`.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 300, seed=1)
+    >>> ss.chisq_test("level", "award", sample).columns.tolist()
+    ['statistic', 'df_num', 'df_den', 'p_value']
+    """
+    request = Request(data, caller_namespace(), by, where)
+    estimand = request.cells(_two_columns(rows, columns, data), Ratio)
+    estimation = prepare(estimand, data, Options(df=df, single_unit=single_unit))
+    problem, tests = estimation.problem, []
+    assert isinstance(problem.term_labels, pd.MultiIndex)
+    for group in problem.separately():
+        own = replace(estimation, problem=group)
+        shares, covariance = own.covariance()
+        table = shares.reshape(problem.term_labels.levshape)
+        statistic, df_num = _rao_scott(table, covariance, group.groups.length)
+        df_den = df_num * next(own.groups()).degrees_of_freedom().item()
+        tests.append((statistic, df_num, df_den, fdtrc(df_num, df_den, statistic)))
+    labels = (
+        pd.Index([f"{rows}:{columns}"], name="term") if problem.labels is None else problem.labels
+    )
+    return pd.DataFrame(tests, labels, ["statistic", "df_num", "df_den", "p_value"])
+
+
+def _rao_scott(table: Array, covariance: Array, n: int) -> tuple[float, float]:
+    """Scale Pearson's statistic by the design effects of the interaction contrasts."""
+    seen = np.outer(table.any(1), table.any(0)).ravel()
+    table = table[table.any(1)][:, table.any(0)]
+    if min(table.shape) < 2:
+        raise SurveyError("A test of independence needs two levels of each column in every group.")
+    expected = np.outer(table.sum(1), table.sum(0))
+    pearson = n * ((table - expected) ** 2 / expected).sum()
+    contrasts = np.kron(*(np.diff(np.eye(size), axis=0) for size in table.shape))
+    scaled = contrasts * divide(1.0, table.ravel())
+    design = scaled @ covariance[np.ix_(seen, seen)] @ scaled.T
+    effects = np.linalg.pinv(scaled @ contrasts.T / n, hermitian=True) @ design
+    trace = np.trace(effects)
+    if not trace > 0:
+        raise SurveyError(
+            "The table has no sampling variance, as in a census: there is nothing to test."
+        )
+    return float(pearson / trace), float(trace**2 / np.trace(effects @ effects))

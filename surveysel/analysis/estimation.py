@@ -1,0 +1,255 @@
+"""From a statistic on a sample to its standard errors, degrees of freedom and design effects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from surveysel.core.arrays import CHUNK, Array, Batch, chunks, divide, dot
+from surveysel.design.columns import Design
+from surveysel.design.nesting import Nesting
+from surveysel.efficiency.effects import EffectModel
+from surveysel.estimators.estimand import Problem
+from surveysel.estimators.statistic import Fit, Statistic
+from surveysel.variance.bias_reduced import reduce_bias
+from surveysel.variance.intervals import p_value, t_quantile
+from surveysel.variance.linearised import Lineariser, Spread, covariance, variances
+from surveysel.variance.replicated import replicate_spreads
+from surveysel.variance.sample import WholeSample
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The user's choices about inference."""
+
+    alpha: float = 0.05
+    df: float | None = None
+    single_unit: str = "error"
+    bias_reduced: bool = False
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """Everything that one sample says about one problem."""
+
+    design: Design
+    problem: Problem
+    rules: Rules
+
+    def of(self, statistic: Statistic) -> "Estimation":
+        """Turn to another statistic on the same rows."""
+        return replace(self, problem=replace(self.problem, statistic=statistic))
+
+    @cached_property
+    def whole(self) -> WholeSample:
+        return WholeSample(self.design, self.design.nesting, self.rules.single_unit)
+
+    def groups(self) -> Iterator["Groups"]:
+        for members, statistic, batch in self.problem.batches(CHUNK):
+            yield Groups(self, members, statistic, batch)
+
+    @cached_property
+    def replicated(self) -> list[Spread]:
+        """By group: the spread of the replicates' estimates."""
+        fits = []
+        for group in self.problem.separately():
+            weights = self.design.weights if group.rows is None else self.design.weights[group.rows]
+            fits.append((group.statistic.fit(weights[None]), group.rows))
+        return replicate_spreads(self.design, fits)
+
+    def columns(self) -> dict[str, Array]:
+        """Give every result, as arrays of shape (groups, terms)."""
+        shape = (self.problem.groups.size, len(self.problem.statistic.terms))
+        columns: dict[str, Array] = {}
+        for groups in self.groups():
+            with np.errstate(all="ignore"):
+                results = groups.columns()
+            for name, values in results.items():
+                columns.setdefault(name, np.empty(shape))[groups.members] = values
+        return columns
+
+    def covariance(self) -> tuple[Array, Array]:
+        """Give the estimates of a problem with one group, and their covariance matrix."""
+        (group,) = self.groups()
+        return group.fit.estimate[0], covariance(group.spreads())
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Some of a problem's groups, fitted as one batch."""
+
+    estimation: Estimation
+    members: Array
+    statistic: Statistic
+    batch: Batch
+
+    @property
+    def design(self) -> Design:
+        return self.estimation.design
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.batch.pad(self.batch.select(self.design.weights))
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.statistic.fit(self.weights)
+
+    @cached_property
+    def nesting(self) -> Nesting:
+        return self.design.nesting.take(self.batch)
+
+    @cached_property
+    def model(self) -> EffectModel:
+        return EffectModel(self.nesting, self.batch, self.weights)
+
+    @cached_property
+    def lineariser(self) -> Lineariser:
+        return Lineariser(self.nesting, self.estimation.rules.single_unit)
+
+    def degrees_of_freedom(self, lost: int = 0) -> Array:
+        """By group: the design's degrees of freedom, less those that a model has used."""
+        rules, replicates = self.estimation.rules, self.design.recipe.replicates
+        if rules.df is not None:
+            return np.full(len(self.members), rules.df)
+        if replicates and replicates.df is not None:
+            return np.full(len(self.members), max(replicates.df - lost, 0))
+        return np.maximum(self.nesting.degrees_of_freedom() - lost, 0)
+
+    def _influence(self) -> tuple[Array, Array]:
+        """Give the influence values, and each estimate's degrees of freedom."""
+        rules, influence = self.estimation.rules, self.fit.influence()
+        df = self.degrees_of_freedom(self.statistic.lost_df)[:, None]
+        if rules.bias_reduced:
+            units = self.nesting.levels[0].units
+            influence, own = reduce_bias(self.fit, influence, self.weights, self.batch, units)
+            df = df if rules.df else np.minimum(own, self.degrees_of_freedom()[:, None])
+        return influence, np.broadcast_to(df, self.fit.estimate.shape)
+
+    def spreads(self) -> list[Spread]:
+        """Give the parts of the variance of a single group."""
+        influence, whole = self._influence()[0][:, 0], self.estimation.whole
+        spreads: list[Spread] = []
+        if self.design.steps:
+            scores, spreads = whole.scores(whole.widen(influence, self.batch.rows))
+        if self.design.recipe.replicates:
+            return [*spreads, *self.estimation.replicated]
+        if self.design.steps:
+            return [*spreads, *whole.lineariser.spreads(scores)]
+        influence *= self.weights
+        return list(self.lineariser.spreads(influence))
+
+    def columns(self) -> dict[str, Array]:
+        influence, df = self._influence()
+        parts = [
+            self._measure(influence[terms]) for terms in chunks(len(influence), self.weights.size)
+        ]
+        found = {name: np.concatenate([part[name] for part in parts]).T for name in parts[0]}
+        variance = found.pop("linearised")
+        if self.design.recipe.replicates:
+            variance = np.concatenate(
+                [variances([self.estimation.replicated[g]]) for g in self.members]
+            )
+        variance = variance + found.pop("weighting")
+        n = np.broadcast_to(self.batch.sets.counts[:, None], df.shape)
+        se, low, high = self.fit.limits(
+            np.sqrt(variance), t_quantile(df, self.estimation.rules.alpha), n
+        )
+        baseline = self.model.srs_variance(found.pop("squares").T, self._fraction()).T
+        kish, sizes = self.model.kish[:, None], divide(found.pop("size_variance"), baseline)
+        product = kish * found["deff_strata"] * found["deff_clusters"] * found["deff_calibration"]
+        failed = self.fit.failure > 0
+        results = {
+            "estimate": self.fit.estimate,
+            "se": se,
+            "ci_low": low,
+            "ci_high": high,
+            "p_value": p_value(self.fit.estimate, se, df),
+            "deff_predicted": np.where(baseline > 0, product + sizes, np.nan),
+            "deff_empirical": divide(variance, baseline, np.nan),
+            "deff_weights": kish,
+            "deff_sizes": sizes,
+            **found,
+        }
+        results = {name: np.where(failed, np.nan, values) for name, values in results.items()}
+        culprits = failed if self.fit.culprits is None else self.fit.culprits
+        balance = {name: values[:, None] for name, values in self.model.balance().items()}
+        return {
+            **results,
+            "df": df,
+            "n": n,
+            "failure": self.fit.failure,
+            "culprit": culprits,
+            **balance,
+        }
+
+    def _fraction(self) -> Array:
+        """Give the sampling fraction of the simple random baseline."""
+        first, rows = self.design.nesting.levels[0], self.batch.sets.counts
+        if first.population is None and not first.independent:
+            return np.zeros(len(rows))
+        fraction = rows * self.design.scale / self.model.total
+        if not self.design.recipe.scaled or (fraction > 1 + 1e-9).any():
+            # The weights do not count the population, but the stages' sizes do.
+            fraction = rows / self.batch.sets.sum(divide(1.0, self.nesting.row_fraction(), np.inf))
+        return fraction.clip(max=1)
+
+    def _measure(self, influence: Array) -> dict[str, Array]:
+        """Give the variances and the model's factors for some terms, as (terms, batch)."""
+        found = self._vary(influence)
+        found["size_variance"] = np.zeros(found["squares"].shape)
+        if self.statistic.is_total:
+            # A total also varies with the weights' own sum, as when clusters differ in size.
+            mean = dot(influence, self.weights) / self.model.total
+            if self.design.steps:
+                model = self._vary(influence - mean[..., None])
+                found = found | {
+                    name: model[name] for name in model if name not in ("linearised", "weighting")
+                }
+            found["size_variance"] = mean**2 * self._count_variance
+        return found
+
+    @cached_property
+    def _count_variance(self) -> Array:
+        count = self._vary(np.ones((1, *self.weights.shape)))
+        variance: Array = count["linearised"] + count["weighting"]
+        return variance
+
+    def _vary(self, influence: Array) -> dict[str, Array]:
+        units, shape = self.nesting.levels[0].units, influence.shape[:2]
+        residual, found = (
+            influence,
+            {"weighting": np.zeros(shape), "deff_calibration": np.ones(shape)},
+        )
+        if self.design.steps:
+            residual, found = self._through_steps(influence)
+        weighted = residual * self.weights
+        scores = self.batch.unpad(weighted)
+        totals = units.sum(scores)
+        if not self.design.steps:
+            found["linearised"] = variances(self.lineariser.spreads(scores, totals)).T
+        return self.model.factors(residual, weighted, totals) | found
+
+    def _through_steps(self, influence: Array) -> tuple[Array, dict[str, Array]]:
+        """Give the residuals on each group's own rows, and the variances that go with them."""
+        whole, inverse = self.estimation.whole, divide(1.0, self.design.weights)
+        residual, shape = np.zeros(influence.shape), influence.shape[:2]
+        linearised, weighting, left = np.zeros((3, *shape))
+        for g, count in enumerate(self.batch.sets.counts):
+            rows = None if self.batch.index is None else self.batch.index[g, :count]
+            for terms in chunks(len(influence), self.design.length):
+                scores, own = whole.scores(whole.widen(influence[terms, g, :count], rows))
+                linearised[terms, g] = variances(whole.lineariser.spreads(scores))[0]
+                weighting[terms, g] = variances(own).ravel()
+                values = scores * inverse
+                left[terms, g] = dot(values, scores)
+                residual[terms, g, :count] = values if rows is None else values[:, rows]
+        squares = self.model.squares(influence)
+        share = divide(left, squares, np.nan)
+        return residual, {
+            "linearised": linearised,
+            "weighting": weighting,
+            "squares": squares,
+            "deff_calibration": np.where(share < 1e-15, 0, share),
+        }

@@ -1,0 +1,237 @@
+"""Means, totals, proportions, ratios and quantiles."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from surveysel.analysis.table import Options, estimate
+from surveysel.core.checks import Keys, Name
+from surveysel.core.random import Seed
+from surveysel.estimators.estimand import Where
+from surveysel.estimators.expression import caller_namespace
+from surveysel.estimators.requests import Request
+from surveysel.estimators.sums import Ratio, Total
+
+
+def mean(
+    formula: Name,
+    data: pd.DataFrame,
+    *,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    variance: str = "standard",
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate population means.
+
+    Parameters
+    ----------
+    formula : str
+        Variables, as in ``"a + b"`` or ``"I(a > 5)"``, or any exact column name. Text gives
+        the share of each level, and a boolean the share of True. Rows with a missing value
+        in any of them are left out, as a subpopulation.
+    data : DataFrame
+        A sample, drawn or declared.
+    by : str or list of str, optional
+        Estimate within each group of these columns.
+    where : str, mask or function, optional
+        A subpopulation: a condition as for `DataFrame.query`, True or False for each row,
+        or a function of the data that gives them.
+    alpha : float
+        Intervals cover with probability ``1 - alpha``.
+    df : float, optional
+        Degrees of freedom, in place of the design's.
+    single_unit : {"error", "adjust", "average", "certainty"}, optional
+        What a stratum with one first-stage unit adds; by default, as declared.
+    variance : {"standard", "bias-reduced"}
+        The usual linearisation, or Bell and McCaffrey's with Satterthwaite degrees of
+        freedom, whose intervals hold better with few or unequal clusters.
+    frame : DataFrame, optional
+        The population that the sample came from. It adds the variance ratios.
+    reps : int
+        Simulated draws behind `var_ratio_empirical`; 0 skips it.
+    seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    DataFrame
+        One row a term, under the `by` keys: `estimate`, `se`, `ci_low`, `ci_high`, `df`,
+        `n`, `deff_predicted`, `deff_empirical` and, with a frame, `var_ratio_predicted`
+        and `var_ratio_empirical`.
+
+    Examples
+    --------
+    >>> sample = ss.stratified_sample(schools, "level", 300, seed=1)
+    >>> ss.mean("score + award", sample, by="level").shape
+    (6, 8)
+    """
+    estimand = Request(data, caller_namespace(), by, where).summary(formula, Ratio)
+    return estimate(
+        estimand, data, Options(alpha, df, single_unit, frame, reps, seed, variance=variance)
+    )
+
+
+def total(
+    formula: Name,
+    data: pd.DataFrame,
+    *,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate population totals, and counts of the levels of text.
+
+    Parameters
+    ----------
+    formula, data, by, where, alpha, df, single_unit, frame, reps, seed
+        As in `mean`. The sample's weights must have a population scale.
+
+    Returns
+    -------
+    DataFrame
+        As in `mean`.
+
+    Examples
+    --------
+    >>> sample = ss.stratified_sample(schools, "level", 300, seed=1)
+    >>> ss.total("level", sample)["se"].round(6).tolist()
+    [0.0, 0.0, 0.0]
+    """
+    estimand = Request(data, caller_namespace(), by, where).summary(formula, Total)
+    return estimate(estimand, data, Options(alpha, df, single_unit, frame, reps, seed))
+
+
+def proportion(
+    formula: Name,
+    data: pd.DataFrame,
+    *,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    variance: str = "standard",
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate proportions, with intervals that stay between 0 and 1.
+
+    The interval is symmetric on the logit scale. For an estimate of 0 or 1 it is the exact
+    binomial interval for the number of rows.
+
+    Parameters
+    ----------
+    formula : str
+        Variables that are boolean, 0/1 or categories.
+    data, by, where, alpha, df, single_unit, variance, frame, reps, seed
+        As in `mean`.
+
+    Returns
+    -------
+    DataFrame
+        As in `mean`.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 100, seed=1)
+    >>> bool(ss.proportion("I(poverty > 90)", sample)["ci_low"].iloc[0] >= 0)
+    True
+    """
+    estimand = Request(data, caller_namespace(), by, where).proportion(formula, alpha)
+    return estimate(
+        estimand, data, Options(alpha, df, single_unit, frame, reps, seed, variance=variance)
+    )
+
+
+def ratio(
+    numerator: Name,
+    denominator: Name,
+    data: pd.DataFrame,
+    *,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate the ratio of two population totals.
+
+    Parameters
+    ----------
+    numerator : str
+        One or more variables, as in `mean`.
+    denominator : str
+        One numeric variable.
+    data, by, where, alpha, df, single_unit, frame, reps, seed
+        As in `mean`.
+
+    Returns
+    -------
+    DataFrame
+        As in `mean`.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 300, seed=1)
+    >>> ss.ratio("enrolment", "teachers", sample)["estimate"].round().to_dict()
+    {'enrolment/teachers': 20.0}
+    """
+    estimand = Request(data, caller_namespace(), by, where).ratio(numerator, denominator)
+    return estimate(estimand, data, Options(alpha, df, single_unit, frame, reps, seed))
+
+
+def quantile(
+    formula: Name,
+    data: pd.DataFrame,
+    *,
+    q: float | Sequence[float] = 0.5,
+    by: Keys | None = None,
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+    frame: pd.DataFrame | None = None,
+    reps: int = 1000,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Estimate quantiles: the smallest value whose weighted share reaches `q`.
+
+    The interval is Woodruff's, and `se` is its width over twice the t quantile.
+
+    Parameters
+    ----------
+    formula : str
+        Numeric variables.
+    q : float or list of float
+        Shares between 0 and 1; by default the median.
+    data, by, where, alpha, df, single_unit, frame, reps, seed
+        As in `mean`.
+
+    Returns
+    -------
+    DataFrame
+        As in `mean`, indexed by term and `q`.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 300, seed=1)
+    >>> ss.quantile("score", sample, q=[0.25, 0.75]).index.tolist()
+    [('score', 0.25), ('score', 0.75)]
+    """
+    estimand = Request(data, caller_namespace(), by, where).quantile(formula, q)
+    return estimate(estimand, data, Options(alpha, df, single_unit, frame, reps, seed))

@@ -1,0 +1,1 @@
+"""Arrays, labels and argument checks that every other layer uses."""

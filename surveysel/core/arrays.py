@@ -1,0 +1,218 @@
+"""Sums by group and padded batches: the array operations behind every formula."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+# Numbers in one working array. Chunks of this size stay in the processor's cache.
+CHUNK = 2**17
+
+
+class Grouping:
+    """Assigns each element on an array's last axis to one of `size` groups."""
+
+    def __init__(self, codes: Array, size: int) -> None:
+        self._codes = codes
+        self.size = size
+        self.length = len(codes)
+
+    @cached_property
+    def codes(self) -> Array:
+        """The group of each element."""
+        return self._codes.astype(np.intp, copy=False)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of elements in each group."""
+        return np.bincount(self.codes, minlength=self.size)
+
+    @cached_property
+    def member(self) -> Array:
+        """The position of one element of each group."""
+        positions = np.zeros(self.size, np.intp)
+        positions[self.codes] = np.arange(self.length)
+        return positions
+
+    def sum(self, values: Array) -> Array:
+        """Add up the elements of each group."""
+        sums = np.empty((*values.shape[:-1], self.size))
+        for index in np.ndindex(values.shape[:-1]):
+            sums[index] = np.bincount(self.codes, values[index], self.size)
+        return sums
+
+    def spread(self, values: Array) -> Array:
+        """Give each element the value of its group."""
+        return values.take(self.codes, axis=-1)
+
+    def pick(self, values: Array) -> Array:
+        """Give each group the value that its elements share."""
+        return values.take(self.member, axis=-1)
+
+    def order(self) -> Array:
+        """List the elements group by group, in their own order within each."""
+        if self.size <= 2**16:  # numpy sorts narrow integers in linear time
+            narrow = self._codes.astype(np.min_scalar_type(self.size - 1), copy=False)
+            return np.argsort(narrow, kind="stable")
+        packed: Array = np.sort((self.codes << 32) | np.arange(self.length))
+        return packed & (2**32 - 1)
+
+
+class Runs(Grouping):
+    """Groups whose elements are adjacent, which makes every operation cheaper."""
+
+    def __init__(self, counts: Array) -> None:
+        self.counts = counts
+        self.size = len(counts)
+        self.length = int(counts.sum())
+
+    @cached_property
+    def codes(self) -> Array:
+        return self.spread(np.arange(self.size))
+
+    @cached_property
+    def member(self) -> Array:
+        """The position of the first element of each group."""
+        ends: Array = np.cumsum(self.counts)
+        return ends - self.counts
+
+    def sum(self, values: Array) -> Array:
+        filled = self.counts > 0
+        if filled.all():
+            return np.add.reduceat(values, self.member, axis=-1, dtype=float)
+        sums = np.zeros((*values.shape[:-1], self.size))
+        sums[..., filled] = np.add.reduceat(values, self.member[filled], axis=-1, dtype=float)
+        return sums
+
+    def spread(self, values: Array) -> Array:
+        return np.repeat(values, self.counts, axis=-1)
+
+    def order(self) -> Array:
+        return np.arange(self.length)
+
+    def elements(self, groups: Array) -> tuple["Runs", Array]:
+        """List the elements of the given groups, one run for each."""
+        runs = Runs(self.counts[groups])
+        return runs, np.arange(runs.length) + runs.spread(self.member[groups] - runs.member)
+
+
+class Singletons(Runs):
+    """Every element is its own group."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.length = size
+        self.counts = np.broadcast_to(1, size)
+
+    def sum(self, values: Array) -> Array:
+        return values
+
+    spread = pick = sum
+
+
+def renumber(codes: Array, bound: int) -> tuple[Grouping, Array]:
+    """Group by codes below `bound`; also return the codes that occur, in order."""
+    if bound > 4 * len(codes) + 4096:
+        present, dense = np.unique(codes, return_inverse=True)
+        return Grouping(dense, len(present)), present
+    seen = np.zeros(bound, bool)
+    seen[codes] = True
+    present = np.flatnonzero(seen)
+    if len(present) < bound:
+        codes = (np.cumsum(seen) - 1).take(codes)
+    return Grouping(codes, len(present)), present
+
+
+def runs_of(codes: Array) -> Runs:
+    """Group sorted codes into runs of equal value."""
+    starts = np.flatnonzero(codes[1:] != codes[:-1]) + 1
+    return Runs(np.diff(starts, prepend=0, append=len(codes)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Several sets of rows, such as groups or draws, laid out as one padded matrix.
+
+    `rows` lists the sets one after another, and is None for all rows in order.
+    """
+
+    sets: Runs
+    rows: Array | None = None
+
+    @classmethod
+    def of(cls, length: int, rows: Array | None = None) -> "Batch":
+        """Make a batch of one set."""
+        return cls(Runs(np.array([length])), rows)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return self.sets.size, max(int(self.sets.counts.max()), 1)
+
+    @cached_property
+    def _slots(self) -> Array | None:
+        size, width = self.shape
+        if self.sets.length == size * width:
+            return None
+        return np.flatnonzero(np.arange(width) < self.sets.counts[:, None])
+
+    def pad(self, values: Array) -> Array:
+        """Turn one value a listed row into a matrix, with zeros after short sets."""
+        if self._slots is not None:
+            listed = values
+            values = np.zeros((*listed.shape[:-1], self.shape[0] * self.shape[1]), listed.dtype)
+            values[..., self._slots] = listed
+        return values.reshape(*values.shape[:-1], *self.shape)
+
+    def unpad(self, matrix: Array) -> Array:
+        """Undo `pad`."""
+        values = matrix.reshape(*matrix.shape[:-2], -1)
+        return values if self._slots is None else values.take(self._slots, axis=-1)
+
+    def select(self, values: Array) -> Array:
+        """Take the listed rows from one value a row of the data."""
+        return values if self.rows is None else values.take(self.rows, axis=-1)
+
+    @cached_property
+    def index(self) -> Array | None:
+        """The padded matrix of rows. Padding repeats row 0, so it needs weight 0."""
+        return None if self.rows is None else self.pad(self.rows)
+
+
+def gather(values: Array, index: Array | None) -> Array:
+    """Turn arrays for one set of rows, (..., 1, n), into arrays for a batch's rows."""
+    return values if index is None else values[..., 0, :].take(index, axis=-1)
+
+
+def chunks(count: int, cost: float, budget: int = CHUNK) -> Iterator[slice]:
+    """Split `count` items of `cost` numbers each into slices that fit the budget."""
+    step = max(1, int(budget // max(cost, 1)))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def by_size(sets: Runs, budget: int) -> Iterator[tuple[Array, Batch]]:
+    """Batch sets of like size, so that little is padding; give the sets and their elements."""
+    order = np.argsort(-sets.counts, kind="stable")
+    start, falling = 0, -sets.counts[order]
+    while start < len(order):
+        width = max(-int(falling[start]), 1)
+        similar = max(int(np.searchsorted(falling, -0.7 * width, "right")), start + 1)
+        members = order[start : min(similar, start + max(1, budget // width))]
+        yield members, Batch(*sets.elements(members))
+        start += len(members)
+
+
+def divide(top: Array | float, bottom: Array, otherwise: float = 0.0) -> Array:
+    """Divide, giving `otherwise` where the denominator is zero."""
+    out = np.full(np.broadcast(top, bottom).shape, otherwise, dtype=float)
+    np.divide(top, bottom, out=out, where=bottom != 0)
+    return out
+
+
+def dot(left: Array, right: Array) -> Array:
+    """Sum products over the last axis, broadcasting the others."""
+    products: Array = np.matmul(left[..., None, :], right[..., :, None])
+    return products[..., 0, 0]

@@ -1,0 +1,210 @@
+"""Key columns to integer codes, and matching labels between tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from surveysel.core.arrays import Array, Grouping, Runs, renumber
+from surveysel.core.checks import Name, column, plain, refuse_missing
+from surveysel.core.errors import SurveyError, listed, show, warn
+
+ByLabel: TypeAlias = "Mapping[Any, float] | pd.Series[Any]"
+
+# Above this many labels a column holds identifiers, which may well differ by case alone.
+_MOST_CATEGORIES = 1000
+
+
+def encode(series: "pd.Series[Any]", *, category_order: bool = False) -> tuple[Array, pd.Index]:
+    """Number the labels that occur, in sorted order; missing and blank values get -1.
+
+    Sorting by value makes the codes the same for every dtype and row order.
+    `category_order` keeps the order of a Categorical instead, for display.
+    """
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i" and len(series):
+        values = series.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        if high - low <= 4 * len(values):
+            groups, present = renumber(np.subtract(values, low, dtype=np.intp), high - low + 1)
+            return groups.codes, pd.Index(present + low)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes, labels = np.asarray(series.array.codes, np.intp), series.dtype.categories  # type: ignore[attr-defined]
+        seen = np.zeros(len(labels) + 1, bool)
+        seen[codes] = True
+        kept = np.flatnonzero(seen[:-1])
+    else:
+        codes, labels = pd.factorize(series)
+        kept, category_order = np.arange(len(labels)), False
+    if labels.dtype.kind in "OU":
+        kept = kept[~_blank(labels[kept])]
+    if not category_order and not labels.is_monotonic_increasing:
+        kept = kept[np.argsort(pd.factorize(labels[kept], sort=True)[0])]
+    if not np.array_equal(kept, np.arange(len(labels))):
+        recode = np.full(len(labels) + 1, -1, np.min_scalar_type(-len(labels) - 1))
+        recode[kept] = np.arange(len(kept))
+        codes, labels = recode.take(codes), labels[kept]
+    return codes, _simplest(labels)
+
+
+def _blank(labels: pd.Index) -> Array:
+    return np.asarray(labels.astype(str).str.strip() == "")
+
+
+def _simplest(labels: pd.Index) -> pd.Index:
+    """Undo the dtypes that missing values force on a column: 2.0 is the label 2."""
+    if labels.dtype == object or (labels.dtype.kind in "fiub" and labels.dtype != np.float64):
+        labels = pd.Index(labels.tolist(), tupleize_cols=False)
+    if labels.dtype == np.float64:
+        values = labels.to_numpy()
+        if (np.abs(values) < 2**53).all() and (values == values.round()).all():
+            return labels.astype(np.int64)
+    return labels
+
+
+def warn_of_lookalikes(labels: pd.Index, name: object) -> None:
+    """Point out labels such as 'North' and 'north ', which count as different."""
+    if labels.dtype.kind in "OU" and len(labels) <= _MOST_CATEGORIES:
+        first: dict[str, object] = {}
+        for label in labels.tolist():
+            other = first.setdefault(plain(label), label)
+            if other is not label:
+                warn(
+                    f"Column {name!r} holds both {show(other)} and {show(label)}, which count "
+                    "as different. If they mean the same, clean the column first, as with "
+                    ".astype(str).str.strip().str.lower()."
+                )
+                return
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The combinations of key values that occur in a table, in sorted order."""
+
+    names: tuple[Name, ...]
+    rows: Grouping
+    codes: tuple[Array, ...]  # for each key, each cell's position in `levels`
+    levels: tuple[pd.Index, ...]
+
+    def labels(self, names: Sequence[Name] | None = None) -> pd.Index:
+        """Label each cell, by all its keys or by some."""
+        names = self.names if names is None else names
+        keys = [self.names.index(name) for name in names]
+        return label_index([self.levels[k].take(self.codes[k]) for k in keys], names)
+
+    def crossing(self, names: Sequence[Name]) -> "Cells":
+        """Group these cells by some of their keys."""
+        keys = [self.names.index(name) for name in names]
+        return combine(names, [(self.codes[k], self.levels[k]) for k in keys], self.rows.size)
+
+    def prefix(self, names: Sequence[Name]) -> Runs:
+        """Group the cells by their leading keys."""
+        change = np.zeros(self.rows.size - 1, bool)
+        for name in names:
+            codes = self.codes[self.names.index(name)]
+            change |= codes[1:] != codes[:-1]
+        return Runs(np.diff(np.flatnonzero(change) + 1, prepend=0, append=self.rows.size))
+
+
+def label_index(keys: Sequence[Any], names: Sequence[Name]) -> pd.Index:
+    """Make a plain index from one key, and a MultiIndex from several."""
+    if len(keys) == 1:
+        return pd.Index(keys[0], name=names[0])
+    return pd.MultiIndex.from_arrays(list(keys), names=list(names))
+
+
+def combine(names: Sequence[Name], encoded: Sequence[tuple[Array, pd.Index]], length: int) -> Cells:
+    """Cross encoded keys, each of whose labels occurs."""
+    rows: Grouping = Runs(np.array([length]))
+    cell_codes: list[Array] = []
+    for codes, levels in encoded:
+        if cell_codes:
+            joint = rows.codes * len(levels)
+            joint += codes
+            rows, present = renumber(joint, rows.size * len(levels))
+        else:
+            rows, present = Grouping(codes, len(levels)), np.arange(len(levels))
+        earlier, own = np.divmod(present, len(levels))
+        cell_codes = [*(codes[earlier] for codes in cell_codes), own]
+    return Cells(tuple(names), rows, tuple(cell_codes), tuple(levels for _, levels in encoded))
+
+
+def cells_of(data: pd.DataFrame, keys: Mapping[Name, str], table: str = "data") -> Cells:
+    """Group rows by complete key columns; `keys` maps each to the argument that named it."""
+    encoded = []
+    for name, argument in keys.items():
+        codes, levels = encode(column(data, name, argument, table))
+        if len(codes) and codes.min() < 0:
+            refuse_missing(codes < 0, name, argument, data)
+        warn_of_lookalikes(levels, name)
+        encoded.append((codes, levels))
+    return combine(list(keys), encoded, len(data))
+
+
+def positions_in(known: pd.Index, wanted: pd.Index) -> Array:
+    """Find labels among unique labels, or give -1. Equal numbers match, whatever the dtype."""
+    if known.nlevels != wanted.nlevels:
+        return np.full(len(wanted), -1)
+    if known.nlevels > 1 or known.dtype == wanted.dtype:
+        return known.get_indexer(wanted)
+    position = {label: i for i, label in enumerate(known.tolist())}
+    return np.array([position.get(label, -1) for label in wanted.tolist()], np.intp)
+
+
+def align(given: pd.Index, wanted: pd.Index, given_as: str, wanted_as: str, remedy: str) -> Array:
+    """Find each wanted label among the given ones; both must hold the same set."""
+    if given.has_duplicates:
+        repeated = listed(given[given.duplicated()].unique())
+        raise SurveyError(f"{given_as} lists {repeated} more than once. Give each label once.")
+    found = positions_in(given, wanted)
+    if (found >= 0).all() and len(given) == len(wanted):
+        return found
+    lacking, extra = wanted[found < 0], given.delete(found[found >= 0])
+    problems = [f"only in {wanted_as}: {listed(lacking)}"] if len(lacking) else []
+    problems += [f"only in {given_as}: {listed(extra)}"] if len(extra) else []
+    near = {_plain_key(label): label for label in extra}
+    for label in lacking:
+        if _plain_key(label) in near:
+            twin = show(near[_plain_key(label)])
+            remedy = f"{show(label)} and {twin} differ in type, case or spaces: make them equal."
+            break
+    keys = listed(wanted.names)
+    raise SurveyError(f"The labels of {keys} do not match; {'; '.join(problems)}. {remedy}")
+
+
+def _plain_key(label: object) -> tuple[str, ...]:
+    return tuple(map(plain, label if isinstance(label, tuple) else (label,)))
+
+
+def read_by_label(given: object, names: Sequence[Name], argument: str) -> tuple[pd.Index, Array]:
+    """Read a mapping or Series of numbers by label."""
+    if not isinstance(given, Mapping | pd.Series) or len(given) == 0:
+        raise SurveyError(
+            f"{argument} must be a dict or Series of numbers by label of {listed(names)}, not "
+            f"{'an empty ' if isinstance(given, Mapping | pd.Series) else ''}"
+            f"{type(given).__name__}. From a table, use table.set_index(keys)[column]."
+        )
+    series = given if isinstance(given, pd.Series) else pd.Series(dict(given))
+    labels = series.index
+    if isinstance(labels, pd.MultiIndex):
+        if labels.nlevels == 1:
+            labels = labels.get_level_values(0)
+        elif set(labels.names) == set(names):
+            labels = labels.reorder_levels(list(names))
+    values = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    bad = ~(np.isfinite(values) & (values >= 0))
+    if bad.any():
+        raise SurveyError(
+            f"{argument} must hold numbers from 0 up, but has {listed(series[bad], 3)} for "
+            f"{listed(labels[bad], 3)}. Correct those values."
+        )
+    return labels, values
+
+
+def values_for(given: object, wanted: pd.Index, argument: str, table: str, remedy: str) -> Array:
+    """Read numbers by label, in the order of `wanted`. Zeros for absent labels are harmless."""
+    labels, values = read_by_label(given, list(wanted.names), argument)  # type: ignore[arg-type]
+    kept = (values > 0) | (positions_in(wanted, labels) >= 0)
+    ordered: Array = values[kept][align(labels[kept], wanted, argument, f"the {table}", remedy)]
+    return ordered

@@ -1,0 +1,1 @@
+"""What a design is, and the only code that reads or writes a sample's ``_`` columns."""

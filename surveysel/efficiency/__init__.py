@@ -1,0 +1,1 @@
+"""Design effects, prediction from the frame, simulation and sample size."""

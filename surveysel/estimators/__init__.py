@@ -1,0 +1,1 @@
+"""Formulas to arrays, and arrays to an estimate with its influence values."""

@@ -1,0 +1,86 @@
+"""Linear algebra on batches of model matrices, of shape (columns, batch or 1, rows)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from surveysel.core.arrays import Array, chunks
+from surveysel.core.errors import FitError, listed
+
+# Normal equations lose about as many digits as a variance inflation factor has.
+_WELL_CONDITIONED = 1e5
+_SINGULAR = 1e12
+_COLLINEAR = 1e-11  # R's threshold
+
+
+def predictor(x: Array, beta: Array) -> Array:
+    """Multiply out coefficients of shape (batch, columns)."""
+    if x.shape[1] == 1:
+        shared: Array = beta @ x[:, 0]
+        return shared
+    each: Array = beta[:, None] @ x.swapaxes(0, 1)
+    return each[:, 0]
+
+
+def moments(x: Array, weights: Array) -> Array:
+    """Compute X'w, of shape (batch, columns)."""
+    if x.shape[1] == 1:
+        shared: Array = weights @ x[:, 0].T
+        return shared
+    each: Array = x.swapaxes(0, 1) @ weights[..., None]
+    return each[..., 0]
+
+
+def gram(x: Array, weights: Array) -> Array:
+    """Compute X'WX, of shape (batch, columns, columns)."""
+    if x.shape[1] == 1 and len(weights) > len(x):
+        # Many weightings of the same rows share the products of the columns.
+        result = np.empty((len(weights), len(x), len(x)))
+        for j in range(len(x)):
+            result[:, j, j:] = result[:, j:, j] = weights @ (x[j:, 0] * x[j]).T
+        return result
+    each: Array = (x * weights).swapaxes(0, 1) @ x.transpose(1, 2, 0)
+    return each
+
+
+def invert(matrices: Array) -> tuple[Array, Array]:
+    """Invert a batch of cross-product matrices; also give the variance inflation factors."""
+    diagonal = np.einsum("bjj->bj", matrices)
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+    outer = scale[:, :, None] * scale[:, None, :]
+    # The tiny ridge keeps one singular member from failing the whole batch.
+    inverse = np.linalg.inv(matrices * outer + 2e-15 * np.eye(matrices.shape[-1]))
+    return inverse * outer, np.abs(np.einsum("bjj->bj", inverse))
+
+
+def singular(inflation: Array) -> Array:
+    flags: Array = ~(inflation < _SINGULAR)
+    return flags
+
+
+def condition(matrix: Array, names: Sequence[str]) -> Array | None:
+    """Refuse collinear columns; orthogonalise nearly collinear ones in place.
+
+    Gives the matrix that turns the new coefficients back into the original ones.
+    """
+    for part in (matrix[:, :: 1 + matrix.shape[1] // 4096].copy(), matrix):
+        if invert((part @ part.T)[None])[1].max() < _WELL_CONDITIONED:
+            return None
+    width, length = matrix.shape
+    triangle = np.zeros((width, width))
+    blocks = list(chunks(length, width, max(2**17, 4 * width**2)))
+    for block in blocks:
+        triangle = np.linalg.qr(np.vstack([triangle, matrix[:, block].T]), mode="r")
+    norms = np.linalg.norm(triangle, axis=0)
+    redundant = np.abs(np.diag(triangle)) <= _COLLINEAR * norms
+    if redundant.any():
+        j = int(redundant.argmax())
+        shares = np.linalg.solve(triangle[:j, :j], triangle[:j, j]) * norms[:j]
+        partners = [names[i] for i in np.flatnonzero(np.abs(shares) > 1e-6 * norms[j])]
+        cause = f"a combination of {listed(partners)}" if partners else "0 in every row in use"
+        few = f" There are only {length} rows for {width} coefficients." if length < width else ""
+        raise FitError(f"Collinear terms: {names[j]!r} is {cause}.{few} Drop or merge a term.")
+    basis: Array = np.linalg.inv(triangle / norms) / norms[:, None] * np.sqrt(length)
+    for block in blocks:
+        matrix[:, block] = basis.T @ matrix[:, block]
+    return basis

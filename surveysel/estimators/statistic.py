@@ -1,0 +1,95 @@
+"""What every statistic provides: an estimate, and its influence values.
+
+A statistic holds arrays of shape (columns, batch, rows), where a batch of 1 is shared.
+Given weights of shape (batch, rows), it fits each member of the batch on its own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from surveysel.core.arrays import Array, Grouping
+
+# From standard errors, t quantiles and row counts to standard errors and both limits.
+Interval: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+
+
+class Failure(IntEnum):
+    """Why there is no estimate."""
+
+    NONE = 0
+    EMPTY = 1
+    SINGULAR = 2
+    SEPARATION = 3
+    DIVERGED = 4
+    UNDEFINED = 5
+    WEIGHTING = 6
+
+    @property
+    def cause(self) -> str:
+        return {
+            Failure.EMPTY: "no rows",
+            Failure.SINGULAR: "a missing level or collinear terms",
+            Failure.SEPARATION: "separation",
+            Failure.DIVERGED: "no convergence",
+            Failure.UNDEFINED: "a zero denominator",
+            Failure.WEIGHTING: "an empty weighting cell or unreachable targets",
+        }[self]
+
+
+class Linear(NamedTuple):
+    """A fit seen as weighted least squares, which a mean is too."""
+
+    x: Array  # (columns, batch or 1, rows)
+    information: Array | float  # by row, per unit of weight
+    basis: Array | None = None  # turns coefficients of `x` into the estimates
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Estimates of shape (batch, terms), NaN where `failure` says so.
+
+    `influence` computes a new array (terms, batch, rows): the derivative of each estimate
+    with respect to each row's weight. `nearby`, for a batch of one, gives the statistic
+    prepared for weights close to these; its argument asks for a smooth version.
+    """
+
+    estimate: Array
+    failure: Array
+    influence: Callable[[], Array]
+    nearby: Callable[[bool], "Statistic"]
+    interval: Interval | None = None
+    culprits: Array | None = None  # the terms to blame for a failure
+    as_regression: Callable[[], "Linear"] | None = None
+
+    def limits(self, se: Array, t: Array, n: Array) -> tuple[Array, Array, Array]:
+        if self.interval is not None:
+            return self.interval(se, t, n)
+        return se, self.estimate - t * se, self.estimate + t * se
+
+
+class Statistic(ABC):
+    """A function of weighted rows."""
+
+    terms: list[str]
+    lost_df = 0  # degrees of freedom used up, beyond the one that a mean uses
+    tested = False  # whether 0 is a natural null value, so that tables show p-values
+    is_total = False
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether it depends on the weights adding up to the population's size."""
+        return self.is_total
+
+    @abstractmethod
+    def take(self, index: Array | None) -> "Statistic":
+        """Restrict to a matrix of rows, one line for each member of a batch."""
+
+    @abstractmethod
+    def fit(self, weights: Array) -> Fit: ...
+
+    def summed(self, units: Grouping, weights: Array) -> "Statistic | None":
+        """If weighted sums by unit are all it needs, give the statistic with a row a unit."""
+        return None

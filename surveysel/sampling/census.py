@@ -1,0 +1,158 @@
+"""Counting a frame: all that a draw needs to know about it.
+
+Rows are numbered cell by cell, in the sorted order of the design's keys and in frame
+order within a cell. A draw chooses such numbers, and only then are rows taken.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from surveysel.core import checks
+from surveysel.core.arrays import Array, Grouping, Runs, divide
+from surveysel.core.checks import Name
+from surveysel.core.labels import Cells, cells_of
+from surveysel.design.recipe import StageRecipe
+
+T = TypeVar("T")
+
+
+class Moments(NamedTuple):
+    """The count, sum and centred sum of squares of a column, by group."""
+
+    n: Array
+    total: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "Moments":
+        """Treat each value as its own group; a missing one counts for nothing."""
+        return cls(~np.isnan(values) * 1.0, np.nan_to_num(values), np.zeros(len(values)))
+
+    @property
+    def mean(self) -> Array:
+        return divide(self.total, self.n)
+
+    def pooled(self, groups: Grouping) -> "Moments":
+        n, total = groups.sum(self.n), groups.sum(self.total)
+        between = self.n * (self.mean - groups.spread(divide(total, n))) ** 2
+        return Moments(n, total, groups.sum(self.squares + between))
+
+
+class UnitValues(Protocol):
+    """One number for each unit of a stage, which may be too many to hold at once."""
+
+    def scan(
+        self, strata: Array, visit: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
+    ) -> T:
+        """Line up the units of the given strata, and visit them in any number of parts.
+
+        `visit` gets each unit's place in `strata`, its place in the line, and its value.
+        """
+
+
+class HeldValues(NamedTuple):
+    """Unit values in memory."""
+
+    strata: Runs
+    values: Array
+
+    def scan(
+        self, strata: Array, visit: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
+    ) -> T:
+        runs, units = self.strata.elements(strata)
+        return visit(runs.codes, np.arange(runs.length), self.values[units])
+
+
+class Census(Protocol):
+    """A frame, counted by the keys of a design."""
+
+    cells: Cells
+    counts: Array
+
+    def moments(self, name: Name, argument: str) -> Moments:
+        """Summarise a column by cell."""
+
+    def row_values(self, name: Name, argument: str, strata: Runs) -> UnitValues:
+        """Offer a column of sizes or probabilities, a value a row."""
+
+    def take(self, rows: Array) -> tuple[pd.DataFrame, Array]:
+        """Fetch numbered rows in frame order; also give each one's place in `rows`."""
+
+
+def design_keys(stages: Sequence[StageRecipe]) -> dict[Name, str]:
+    """List a design's key columns, outermost first, with the argument that names each."""
+    keys: dict[Name, str] = {}
+    for stage in stages:
+        for argument, names in (("strata", stage.strata), ("cluster", stage.cluster)):
+            for name in names:
+                keys.setdefault(name, argument)
+    return keys
+
+
+def design_column(frame: pd.DataFrame, name: Name, argument: str) -> Array:
+    """Read the column behind `size=`, `prob=`, `cost=`, `target=` or `by=`."""
+    if argument == "prob":
+        return checks.probabilities(frame, name, "frame")
+    values = checks.numbers(frame, name, argument, "frame", complete=argument != "target")
+    if argument in ("size", "cost"):
+        rule, good = ("0 or more", values >= 0) if argument == "size" else ("above 0", values > 0)
+        checks.require_rows(good, values, name, argument, rule)
+    return values
+
+
+class PandasCensus:
+    """The census of a frame in memory."""
+
+    def __init__(
+        self, frame: pd.DataFrame, keys: Mapping[Name, str], sort_by: Sequence[Name] = ()
+    ) -> None:
+        self.frame = frame
+        self.cells = cells_of(frame, keys, "frame")
+        self.counts = self.cells.rows.counts
+        self._sort_by = list(sort_by)
+
+    @cached_property
+    def order(self) -> Array:
+        """The frame position of each numbered row."""
+        if not self._sort_by:
+            return self.cells.rows.order()
+        for name in self._sort_by:
+            missing = checks.column(self.frame, name, "order", "frame").isna().to_numpy()
+            checks.refuse_missing(missing, name, "order", self.frame)
+        keys = self.frame[self._sort_by].reset_index(drop=True)
+        return keys.sort_values(self._sort_by, kind="stable").index.to_numpy()
+
+    def moments(self, name: Name, argument: str) -> Moments:
+        return Moments.of(design_column(self.frame, name, argument)).pooled(self.cells.rows)
+
+    def row_values(self, name: Name, argument: str, strata: Runs) -> UnitValues:
+        values = design_column(self.frame, name, argument)
+        return HeldValues(strata, values[self.order] if self.cells.names else values)
+
+    def take(self, rows: Array) -> tuple[pd.DataFrame, Array]:
+        if self._sort_by:
+            rows = self.order[rows]
+        elif self.cells.names:
+            rows = locate(self.cells.rows, rows)
+        by_position = np.argsort(rows)
+        return self.frame.take(rows[by_position]), by_position
+
+
+def locate(cells: Grouping, rows: Array) -> Array:
+    """Find the positions of numbered rows, sorting only the cells that hold one."""
+    numbered = Runs(cells.counts)
+    cell = np.searchsorted(numbered.member, rows, "right") - 1
+    wanted = np.zeros(cells.size, bool)
+    wanted[cell] = True
+    kept = Runs(cells.counts * wanted)
+    if 2 * kept.length > cells.length:
+        positions: Array = cells.order()[rows]
+        return positions
+    candidates = np.flatnonzero(cells.spread(wanted))
+    order = Grouping(cells.codes[candidates], cells.size).order()
+    positions = candidates[order[rows + (kept.member - numbered.member)[cell]]]
+    return positions

@@ -1,0 +1,157 @@
+"""Choosing units from counts, in many strata and many draws at once.
+
+The units of all the strata stand in one line, and each method returns places in it.
+"""
+
+import operator
+
+import numpy as np
+
+from surveysel.core.arrays import Array, Grouping, Runs, divide
+from surveysel.core.random import new_key, uniform_at
+from surveysel.sampling.census import UnitValues
+
+# An inclusion probability this close to 1 is a certainty, whatever the rounding.
+_CERTAIN = 1 - 1e-9
+
+
+def without_replacement(line: Runs, take: Array, rng: np.random.Generator) -> Array:
+    """Draw simple random samples, at a cost that follows the sample and not the frame."""
+    dense = 2 * take > line.counts
+    if not dense.any():
+        return _distinct(line, take, rng)
+    # In a stratum that gives most of its units, choose the ones to leave.
+    marked = _distinct(line, np.where(dense, line.counts - take, take), rng)
+    _, whole = line.elements(np.flatnonzero(dense))
+    return np.setxor1d(marked, whole, assume_unique=True)
+
+
+def _distinct(line: Runs, take: Array, rng: np.random.Generator) -> Array:
+    """Draw with replacement, then make up for repeats from among the units left."""
+    places = with_replacement(line, take, rng)
+    places.sort()
+    repeats = np.flatnonzero(places[1:] == places[:-1])
+    if not len(repeats):
+        return places
+    lacking = np.bincount(np.searchsorted(np.cumsum(take), repeats, "right"), minlength=len(take))
+    ranks = _distinct(Runs(line.counts - take + lacking), lacking, rng)
+    places = np.delete(places, repeats)
+    before = np.searchsorted(places - np.arange(len(places)), ranks, "right")
+    return np.insert(places, before, ranks + before)
+
+
+def with_replacement(line: Runs, take: Array, rng: np.random.Generator) -> Array:
+    """Draw each unit independently and with equal chances."""
+    draws = Runs(take)
+    # Scaling 53 random bits is fair to one part in 2**53 / N, and beats array bounds.
+    ranks = (rng.random(draws.length) * draws.spread(line.counts)).astype(np.intp)
+    return ranks + draws.spread(line.member)
+
+
+def systematic(line: Runs, take: Array, rng: np.random.Generator) -> Array:
+    """Step through each stratum at the fractional interval N / n, from a random start."""
+    draws = Runs(take)
+    step = np.arange(draws.length) - draws.spread(draws.member)
+    start = draws.spread(rng.integers(line.counts))
+    places: Array = (start + step * draws.spread(line.counts)) // draws.spread(take)
+    return places + draws.spread(line.member)
+
+
+def poisson(probs: UnitValues, strata: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Keep each unit on its own; return the places and probabilities of those kept."""
+    key = new_key(rng)
+
+    def keep(_: Array, place: Array, prob: Array) -> tuple[Array, ...]:
+        kept = np.flatnonzero(uniform_at(key, place) < prob)
+        return place[kept], prob[kept]
+
+    places, kept_probs = probs.scan(strata, keep, _joined)
+    return places, kept_probs
+
+
+def _joined(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(np.concatenate(pair) for pair in zip(left, right, strict=True))
+
+
+def inclusion(sizes: Array, scale: Array) -> Array:
+    """Turn sizes into inclusion probabilities."""
+    prob = sizes * scale
+    return np.where(prob >= _CERTAIN, 1.0, prob)
+
+
+def size_scales(sizes: UnitValues, take: Array, totals: Array) -> Array:
+    """Find, by stratum, the factor that makes capped probabilities add up to n."""
+    scale, certain = take / totals, np.zeros(len(take))
+
+    def tally(stratum: Array, _: Array, size: Array) -> Array:
+        capped = inclusion(size, scale[stratum]) == 1
+        return Grouping(stratum, len(take)).sum(np.array([capped, size * ~capped]))
+
+    while True:
+        now_certain, rest = sizes.scan(np.arange(len(take)), tally, operator.add)
+        if (now_certain == certain).all():
+            return scale
+        certain = now_certain
+        scale = np.maximum(scale, divide(take - certain, rest))
+
+
+def proportional_to_size(
+    sizes: UnitValues,
+    strata: Array,
+    line: Runs,
+    take: Array,
+    scale: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Draw by randomised systematic sampling; return places and inclusion probabilities.
+
+    Units are shuffled, their probabilities laid end to end, and those under the points
+    u, u + 1, ... are taken. Sorting by a random key would shuffle them; dealing them into
+    buckets by that key, and sorting only the buckets under a point, does the same.
+    """
+    key = new_key(rng)
+    buckets = Runs(np.ceil(np.sqrt(line.counts * take)).astype(np.intp))
+
+    def deal(stratum: Array, place: Array, size: Array) -> tuple[Array, Array]:
+        spot = uniform_at(key, place) * buckets.counts[stratum] + buckets.member[stratum]
+        return spot, inclusion(size, scale[stratum])
+
+    def weigh(stratum: Array, place: Array, size: Array) -> Array:
+        spot, prob = deal(stratum, place, size)
+        return np.bincount(spot.astype(np.intp), prob * (prob < 1), buckets.length + 1)
+
+    lengths = sizes.scan(strata, weigh, operator.add)[:-1]
+    ends, totals = np.cumsum(lengths), buckets.sum(lengths)
+    points = Runs(np.rint(totals).astype(np.intp))
+    step = np.arange(points.length) - points.spread(points.member)
+    step = step + points.spread(rng.random(points.size))
+    origin = (ends - lengths)[buckets.member]
+    point = points.spread(origin) + step * points.spread(divide(totals, points.counts))
+    bucket = np.searchsorted(ends, point, "right")
+    hit = np.zeros(buckets.length + 1, bool)
+    hit[bucket] = True
+
+    def collect(stratum: Array, place: Array, size: Array) -> tuple[Array, ...]:
+        spot, prob = deal(stratum, place, size)
+        kept = np.flatnonzero(hit[spot.astype(np.intp)] | (prob == 1))
+        return spot[kept], place[kept], prob[kept]
+
+    spot, place, prob = sizes.scan(strata, collect, _joined)
+    shuffled = np.argsort(spot)
+    place, prob = place[shuffled], prob[shuffled]
+    skipped = np.cumsum(lengths * ~hit[:-1])[bucket]
+    under = np.searchsorted(np.cumsum(prob * (prob < 1)), point - skipped, "right")
+    chosen = np.concatenate([under, np.flatnonzero(prob == 1)])
+    chosen = chosen[np.argsort(place[chosen])]
+    return place[chosen], prob[chosen]
+
+
+def proportional_with_replacement(
+    sizes: UnitValues, strata: Array, take: Array, scale: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw independently by size; return places and the expected times each is drawn."""
+    expected = sizes.scan(strata, lambda stratum, _, size: size * scale[stratum], np.append)
+    draws = Runs(take)
+    point = draws.spread(draws.member) + rng.random(draws.length) * draws.spread(take)
+    places = np.searchsorted(np.cumsum(expected)[:-1], point, "right")
+    return places, expected[places]

@@ -1,0 +1,100 @@
+"""Turning stages and a frame into a sample."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from surveysel.core import checks
+from surveysel.core.errors import SurveyError, listed, warn
+from surveysel.core.random import Seed, stream
+from surveysel.design.columns import Design, attach, reserved_columns
+from surveysel.design.recipe import Recipe, StageRecipe
+from surveysel.sampling.census import Census, PandasCensus, design_keys
+from surveysel.sampling.plan import Plan
+
+if TYPE_CHECKING:
+    import dask.dataframe
+
+Frame: TypeAlias = "pd.DataFrame | dask.dataframe.DataFrame"
+
+
+def census_of(frame: Frame, stages: Sequence[StageRecipe], argument: str | None = None) -> Census:
+    """Count a frame; errors blame `argument`, or else the one that named each key."""
+    keys = {name: argument or own for name, own in design_keys(stages).items()}
+    return PandasCensus(checks.check_frame(frame, "frame"), keys, stages[0].order)
+
+
+def check_population(frame: Frame) -> None:
+    """Refuse a sample in the place of a population."""
+    if not checks.is_dask(frame):
+        checks.check_frame(frame, "frame")
+    if "_design" in frame.columns:
+        raise SurveyError(
+            "frame is a sample, whose rows do not count the population. Pass the population, or "
+            "estimate its counts with total() and weight to those with totals=."
+        )
+
+
+def draw_sample(
+    frame: Frame, stages: Sequence[StageRecipe], seed: Seed, origin: str = "drawn"
+) -> pd.DataFrame:
+    """Draw once, and attach the design."""
+    rng = stream(seed, "draw")
+    stored = _storable(stages)
+    census = census_of(frame, stages)
+    if taken := reserved_columns(frame):
+        raise SurveyError(
+            f"frame already has the design columns {listed(taken, 3)}, which a draw would "
+            "overwrite. Draw from the population; to subsample, use multistage_sample(). If "
+            "they are your own columns, rename them."
+        )
+    plan = Plan.of(census, stages)
+    for stage in plan.stages:
+        stage.layout.refuse_split_clusters()
+    checks.check_size(plan.stages[0].take.sum(), "This sample", "Lower n.")
+    draws = plan.draw(1, rng)
+    numbers = draws.batch.rows
+    assert numbers is not None
+    if not len(numbers):
+        raise SurveyError("The draw kept no rows. Raise prob, or draw from a larger frame.")
+    rows, order = census.take(numbers)
+    nesting = draws.nesting.reordered(order)
+    recipe = Recipe(
+        origin,
+        stored,
+        rows=len(rows),
+        strata=plan.stages[0].layout.strata.size,
+        scaled=origin == "drawn",
+        unreachable=plan.unreachable(),
+    ).stamped(numbers)
+    warn_of_unreachable(recipe.unreachable, "the sample")
+    if origin == "convenience":
+        return attach(rows, Design(recipe, nesting.as_unknown(), (np.ones(len(rows)),)))
+    return attach(rows, Design(recipe, nesting, (draws.weights[order],), prob=draws.prob[order]))
+
+
+def warn_of_unreachable(share: float, name: str) -> None:
+    if share:
+        warn(
+            f"{100 * share:.3g}% of the frame's rows have probability 0, and can never appear in "
+            f"{name}. No weights restore them, so estimates describe only the other rows."
+        )
+
+
+def _storable(stages: Sequence[StageRecipe]) -> tuple[StageRecipe, ...]:
+    """Drop what the columns already say, so that the recipe does not grow with the strata."""
+    first, *later = stages
+    if not all(stage.cluster for stage in stages[:-1]):
+        raise SurveyError("Only the last stage can draw rows. Name a cluster in each other Stage.")
+    try:
+        json.dumps([(stage.n, stage.cost) for stage in later])
+    except TypeError as error:
+        raise SurveyError(
+            "After the first stage, n and cost by label need labels that are text or numbers. "
+            "Convert the strata column with .astype(str)."
+        ) from error
+    return (replace(first, n=None, frac=None, cost=None), *later)

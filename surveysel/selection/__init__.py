@@ -1,0 +1,1 @@
+"""Diagnosing and correcting selection bias."""

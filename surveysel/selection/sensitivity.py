@@ -1,0 +1,157 @@
+"""How estimates would move under selection on the response, of an assumed strength."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from surveysel.analysis.estimation import Estimation
+from surveysel.analysis.table import Options, prepare, results
+from surveysel.core import checks
+from surveysel.core.arrays import Array
+from surveysel.core.checks import Name
+from surveysel.core.errors import FitError, SurveyError
+from surveysel.estimators.estimand import Where
+from surveysel.estimators.expression import caller_namespace
+from surveysel.estimators.regression import Regression
+from surveysel.estimators.requests import Request
+from surveysel.selection.detect import as_model
+from surveysel.weighting.chain import Chain
+from surveysel.weighting.steps import Weights
+
+_COLUMNS = ["estimate", "se", "ci_low", "ci_high", "n_effective"]
+
+
+def selection_sensitivity(
+    formula: Name,
+    data: pd.DataFrame,
+    *,
+    strengths: Sequence[float] = (-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2),
+    rate: float = 0.5,
+    null: float = 0.0,
+    family: Any = "gaussian",
+    where: Where = None,
+    alpha: float = 0.05,
+    df: float | None = None,
+    single_unit: str | None = None,
+) -> pd.DataFrame:
+    """Re-estimate as if rows had been kept with a probability that depends on the response.
+
+    The assumed probability is ``expit(a + strength * y / sd)``, where `sd` is the response's
+    standard deviation in the sample, or 1 if it is binary, and `a` makes the share kept equal
+    to `rate`. Design weights are divided by it, and any weighting steps are then redone.
+
+    Parameters
+    ----------
+    formula : str
+        A model, or one variable for its mean.
+    data : DataFrame
+        A sample. For plain data use ``declare(data)``.
+    strengths : list of float
+        Log odds ratios of being kept. A positive one means that high responses were favoured.
+    rate : float
+        The assumed share of the population, or of those drawn, that was kept.
+    null : float
+        The value that conclusions are about: whether the interval lies above, below or on it.
+    family, where, alpha, df, single_unit
+        As in `regress`.
+
+    Returns
+    -------
+    DataFrame
+        By term and strength: `estimate`, `se`, `ci_low`, `ci_high`, Kish's `n_effective`, and
+        the term's `tipping_point`. That is the strength nearest 0 at which the conclusion
+        changes, or NaN if it holds over the whole range.
+
+    Examples
+    --------
+    >>> sample = ss.convenience_sample(ss.datasets.t1(), 0.2, seed=1)
+    >>> table = ss.selection_sensitivity("log_y", sample, strengths=[-1, 0, 1], null=0.8)
+    >>> table["estimate"].is_monotonic_decreasing, bool(0 < table["tipping_point"].iloc[0] < 1)
+    (True, True)
+    """
+    namespace = caller_namespace()
+    estimand = Request(data, namespace, None, where).regression(
+        as_model(formula, data, namespace), family
+    )
+    estimation = prepare(estimand, data, Options(alpha, df, single_unit))
+    grid = sorted(
+        {
+            0.0,
+            *(checks.number_between(s, "strengths", -20, 20) for s in np.ravel(strengths).tolist()),
+        }
+    )
+    null = checks.number_between(null, "null", -np.inf)
+    tilted = _tilting(estimation, checks.number_between(rate, "rate", 0, 1))
+
+    @cache
+    def at(strength: float) -> dict[str, Array]:
+        columns = results(tilted(strength), intervals=strength == 0)
+        return columns | {"n_effective": columns["n"] / columns["deff_weights"]}
+
+    def conclusion(strength: float) -> Array:
+        side: Array = 1 * (at(strength)["ci_low"] > null) - (at(strength)["ci_high"] < null)
+        return side
+
+    terms = estimation.problem.term_labels
+    shown = [strength for strength in grid if strength in np.ravel(strengths)]
+    values = np.array([[at(strength)[name] for name in _COLUMNS] for strength in shown])
+    index = pd.MultiIndex.from_product([terms, shown], names=["term", "strength"])
+    table = pd.DataFrame(values.transpose(2, 0, 1).reshape(len(index), -1), index, _COLUMNS)
+    tipping = [_tipping_point(conclusion, k, grid) for k in range(len(terms))]
+    return table.assign(tipping_point=np.repeat(tipping, len(shown)))
+
+
+def _tilting(estimation: Estimation, rate: float) -> Callable[[float], Estimation]:
+    design, problem = estimation.design, estimation.problem
+    assert isinstance(problem.statistic, Regression)
+    rows, y = slice(None) if problem.rows is None else problem.rows, problem.statistic.y[0]
+    base, chain = design.chain[0][rows], Chain.of(design)
+    centred = y - np.average(y, weights=base)
+    if not np.ptp(y):
+        raise SurveyError(
+            "The response is the same in every row, so selection on it has no effect."
+        )
+    scaled = (
+        centred
+        if np.isin(y, (0, 1)).all()
+        else centred / np.sqrt(np.average(centred**2, weights=base))
+    )
+
+    def tilted(strength: float) -> Estimation:
+        odds = np.exp(-strength * scaled - np.max(-strength * scaled))  # against being kept
+        factor = np.ones(design.length)
+        factor[rows] = rate + (1 - rate) * odds / np.average(odds, weights=base)
+        trace, failed = chain.forward(Weights((design.chain[0] * factor)[None]))
+        if failed.any():
+            raise FitError(
+                f"At strength {strength:g} the weighting cannot be redone. Narrow strengths=."
+            )
+        replicates = design.replicates
+        if design.recipe.replicates and design.recipe.replicates.published:
+            replicates = {name: weights * factor for name, weights in replicates.items()}
+        weights = tuple(step.values[0] for step in trace)
+        return replace(estimation, design=replace(design, chain=weights, replicates=replicates))
+
+    return tilted
+
+
+def _tipping_point(conclusion: Callable[[float], Array], term: int, grid: list[float]) -> float:
+    """Walk outwards from 0 on each side, and bisect the first step that changes the conclusion."""
+    origin, start, found = grid.index(0.0), conclusion(0.0)[term], []
+    for side in (grid[origin:], grid[origin::-1]):
+        steps = (
+            pair for pair in zip(side, side[1:], strict=False) if conclusion(pair[1])[term] != start
+        )
+        if step := next(steps, None):
+            holds, changed = step
+            while abs(changed - holds) > 1e-3:
+                middle = (holds + changed) / 2
+                holds, changed = (
+                    (middle, changed) if conclusion(middle)[term] == start else (holds, middle)
+                )
+            found.append(changed)
+    return min(found, key=abs, default=np.nan)

@@ -1,0 +1,1 @@
+"""Linearised and replicate variance."""

@@ -1,0 +1,1 @@
+"""Weighting steps, and replicate weights."""

@@ -1,0 +1,110 @@
+"""Adjusting weights for nonresponse, and trimming them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from surveysel.core import checks
+from surveysel.core.arrays import Array
+from surveysel.core.checks import Keys, Name
+from surveysel.core.errors import SurveyError, listed
+from surveysel.core.labels import cells_of
+from surveysel.design.columns import attach
+from surveysel.design.recipe import StepRecipe
+from surveysel.estimators.estimand import read_mask
+from surveysel.weighting.apply import design_to_weight, with_step
+
+
+def adjust_nonresponse(
+    sample: pd.DataFrame, responded: "Name | pd.Series[Any] | Array", *, by: Keys | None = None
+) -> pd.DataFrame:
+    """Move the weight of nonrespondents to the respondents in their class.
+
+    Response counts as a second phase of sampling, at one rate within each class.
+
+    Parameters
+    ----------
+    sample : DataFrame
+        The whole sample, nonrespondents included.
+    responded : str or Series
+        A column of True and False (or 1 and 0), or a mask such as ``sample.y.notna()``.
+    by : str or list of str, optional
+        Columns, known for every row, whose combinations are the classes.
+
+    Returns
+    -------
+    DataFrame
+        The sample, with the nonrespondents kept at weight 0.
+
+    Examples
+    --------
+    >>> sample = ss.simple_random_sample(schools, 300, seed=1)
+    >>> sample = ss.adjust_nonresponse(sample, sample["poverty"] < 80, by="level")
+    >>> round(sample["_weight"].sum()), float(sample["_weight"].min())
+    (6000, 0.0)
+    """
+    design = design_to_weight(sample)
+    if isinstance(responded, str | int):
+        flags = checks.numbers(sample, responded, "responded", "sample")
+        checks.require_rows(
+            (flags == 0) | (flags == 1), flags, responded, "responded", "True or False"
+        )
+        answered = flags == 1
+    else:
+        answered = read_mask(responded, sample, "responded")
+    keys = checks.as_names(by, "by")
+    cells = cells_of(sample, dict.fromkeys(keys, "by"), "sample")
+
+    def explain(error: Array) -> str:
+        if not keys:
+            return "responded is False in every row. It must be True for the respondents."
+        return (
+            f"Nobody responded in {listed(keys)} = {listed(cells.labels()[error > 0.5])}. Merge "
+            "each such class with a similar one."
+        )
+
+    parts = {"cell0": cells.rows.codes, "responded": answered.astype(np.int8)}
+    return attach(sample, with_step(design, StepRecipe("nonresponse", (keys,)), parts, explain))
+
+
+def trim(
+    sample: pd.DataFrame, *, upper: float | None = None, lower: float | None = None
+) -> pd.DataFrame:
+    """Bound the weights, and share what is cut equally among the other rows.
+
+    The weights keep their sum, and a weight of 0 stays 0. Trimming lowers variance at
+    the price of bias; `compare_designs` shows both.
+
+    Parameters
+    ----------
+    sample : DataFrame
+        A whole sample.
+    upper, lower : float, optional
+        The largest and smallest weight allowed.
+
+    Returns
+    -------
+    DataFrame
+        The sample with new weights.
+
+    Examples
+    --------
+    >>> sample = ss.trim(ss.pps_sample(schools, "enrolment", 200, seed=1), upper=60)
+    >>> float(sample["_weight"].max())
+    60.0
+    """
+    design = design_to_weight(sample)
+    if upper is None and lower is None:
+        raise SurveyError("Give upper=, lower= or both: the bounds on a weight.")
+    lower = None if lower is None or lower == 0 else checks.number_between(lower, "lower", 0)
+    upper = None if upper is None or upper == np.inf else checks.number_between(upper, "upper", 0)
+    average = design.weights[design.weights > 0].mean()
+    if not (lower or 0) * (1 - 1e-12) <= average <= (upper or np.inf) * (1 + 1e-12):
+        raise SurveyError(
+            f"The weights average {average:.6g}, so they cannot keep their sum with "
+            f"lower={lower} and upper={upper}. The bounds are weights, not quantiles: for a "
+            "quantile use upper=sample['_weight'].quantile(0.99)."
+        )
+    recipe = StepRecipe("trim", lower=lower, upper=upper)
+    return attach(sample, with_step(design, recipe, {}, lambda _: "Widen the bounds of trim()."))
