@@ -1,15 +1,16 @@
 """Naming what went wrong with a fit, or what makes its interval unreliable."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from surveysel.analysis.estimation import Estimation
 from surveysel.core.arrays import Array
-from surveysel.core.errors import FitError, listed, warn
+from surveysel.core.errors import FitError, counted, listed, warn
 from surveysel.estimators.statistic import Failure
+from surveysel.variance.intervals import p_value, t_quantile
 
-if TYPE_CHECKING:
-    from surveysel.analysis.estimation import Estimation
+# Warn if, were each unit's rows alike, a 95% interval would cover less often than this.
+_LEAST_COVERAGE = 0.91
+_FEWEST_CLUSTERS = 5
 
 _EXPLANATIONS = {
     Failure.EMPTY: "There are no rows to estimate {terms} from.",
@@ -27,7 +28,7 @@ _EXPLANATIONS = {
 }
 
 
-def diagnose(estimation: "Estimation", columns: dict[str, Array], intervals: bool) -> None:
+def diagnose(estimation: Estimation, columns: dict[str, Array], intervals: bool) -> None:
     """Raise if nothing could be estimated; otherwise warn, once for each kind of trouble."""
     problem, failure = estimation.problem, columns["failure"].astype(int)
     if failure.any():
@@ -58,10 +59,37 @@ def diagnose(estimation: "Estimation", columns: dict[str, Array], intervals: boo
     _warn_of_imbalance(estimation, columns, ~(spent | (failure > 0)).all(-1))
 
 
-def _groups(estimation: "Estimation", flagged: Array) -> str:
+def _groups(estimation: Estimation, flagged: Array) -> str:
     labels = estimation.problem.labels
     return "" if labels is None else f" for {listed(labels.names)} = {listed(labels[flagged], 4)}"
 
 
-def _warn_of_imbalance(estimation: "Estimation", columns: dict[str, Array], usable: Array) -> None:
-    pass
+def _warn_of_imbalance(estimation: Estimation, columns: dict[str, Array], usable: Array) -> None:
+    rules, design = estimation.rules, estimation.design
+    if rules.bias_reduced or rules.df is not None:
+        return
+    names = ("units", "effective_units", "effective_df", "variance_seen")
+    units, effective, effective_df, seen = (columns[name][:, 0] for name in names)
+    df = np.maximum(columns["df"][:, 0], 1)
+    reach = t_quantile(df, 0.05) * np.sqrt(np.nan_to_num(seen).clip(0, 1))
+    coverage = 1 - p_value(reach, np.ones(len(df)), np.minimum(effective_df, df))
+    clustered = bool(design.recipe.stages[0].cluster)
+    unreliable = (coverage < _LEAST_COVERAGE) | (clustered & (effective < _FEWEST_CLUSTERS))
+    unreliable &= usable & np.isfinite(effective) & (columns["se"] > 0).any(-1)
+    if not unreliable.any():
+        return
+    worst = int(np.where(unreliable, effective, np.inf).argmin())
+    unit = "cluster" if clustered else "row"
+    cause = "a few clusters dominate" if clustered else "a few weights are extreme"
+    if clustered and effective[worst] > 0.8 * units[worst]:
+        cause = "there are few clusters"
+    remedies = [] if clustered else ["trim() the weights"]
+    if estimation.problem.statistic.reduces_bias and not design.recipe.replicates:
+        remedies.insert(0, "use variance='bias-reduced'")
+    else:
+        remedies.insert(0, f"set df={max(1, min(effective_df[worst], df[worst])):.0f}")
+    warn(
+        f"Intervals{_groups(estimation, unreliable)} may be too narrow, because {cause}: "
+        f"{counted(int(units[worst]), unit)} carry the weight of {effective[worst]:.1f} equal "
+        f"ones. To allow for that, {' or '.join(remedies)}."
+    )

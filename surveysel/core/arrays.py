@@ -195,6 +195,9 @@ def chunks(count: int, cost: float, budget: int = CHUNK) -> Iterator[slice]:
 
 def by_size(sets: Runs, budget: int) -> Iterator[tuple[Array, Batch]]:
     """Batch sets of like size, so that little is padding; give the sets and their elements."""
+    if sets.length <= budget and sets.counts.min() >= 0.7 * sets.counts.max():
+        yield np.arange(sets.size), Batch(sets)
+        return
     order = np.argsort(-sets.counts, kind="stable")
     start, falling = 0, -sets.counts[order]
     while start < len(order):

@@ -76,7 +76,10 @@ def attach(data: pd.DataFrame, design: Design) -> pd.DataFrame:
     """Return the data with the design in its columns, in place of any earlier one."""
     stages = dict(_stage_columns(design.nesting))
     optional = tuple(name for name in stages if not name.startswith(("_stratum", "_drawn")))
-    recipe = replace(design.recipe, stored=optional).stamped(design.chain[-1])
+    recipe = replace(
+        design.recipe, stored=optional, independent=design.nesting.levels[0].independent
+    )
+    recipe = recipe.stamped(design.chain[-1])
     columns: dict[str, Array | pd.Categorical] = {"_weight": design.weights.copy()}
     if design.prob is not None:
         columns["_prob"] = design.prob
@@ -230,6 +233,5 @@ def _read_level(data: pd.DataFrame, recipe: Recipe, k: int) -> Level:
     else:
         fraction = np.zeros(strata.size) if population is None else drawn / population
     prob = units.pick(_stored(data, f"_prob{k}")) if f"_prob{k}" in recipe.stored else None
-    # Probabilities by unit come from sizes, or else from selection one unit at a time.
-    independent = prob is not None and recipe.stages[k - 1].size is None
+    independent = k == 1 and recipe.independent
     return Level(units, strata, drawn, fraction, population, prob, independent)

@@ -117,7 +117,7 @@ def declare(
         rows=len(data),
         strata=levels[0].strata.size,
         replicates=published,
-        scaled=(weight is not None or probs is not None) and not normalised,
+        scaled=(weight is not None or probs is not None) and not bool(normalised),
         single_unit=checks.choice(single_unit, "single_unit", SINGLE_UNIT_RULES),
         weight=weight,
     )

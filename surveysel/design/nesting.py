@@ -45,9 +45,10 @@ class Level:
 
     def take(self, batch: Batch) -> "Level":
         """Restrict to each set of rows in a batch; sets share no units or strata."""
+        if batch.rows is None:
+            return self
         units: Grouping
         if isinstance(self.units, Singletons):
-            assert batch.rows is not None
             units, old_units, owners = Singletons(len(batch.rows)), batch.rows, batch.sets.codes
         else:
             units, old_units, owners = _split(self.units, batch.rows, batch.sets.codes)
@@ -69,7 +70,7 @@ def _split(
     """Group elements by owner and old group; give each new group's old group and owner."""
     codes = owners * groups.size
     codes += groups.codes[elements]
-    split, present = renumber(codes, (int(owners[-1]) + 1) * groups.size)
+    split, present = renumber(codes, (int(owners.max(initial=0)) + 1) * groups.size)
     owner, old = np.divmod(present, groups.size)
     return split, old, owner
 
@@ -85,17 +86,26 @@ class Nesting:
     def of(cls, levels: Sequence[Level], samples: Runs) -> "Nesting":
         """Nest the stages of whole samples.
 
-        Where a stage took one unit of several, its variance cannot be estimated. The
-        stratum above then counts as drawn with replacement, which covers both stages.
+        Where a stage took one unit of several, its variance cannot be estimated. The unit above
+        then counts as drawn with replacement, which covers both stages. So does that unit's
+        whole stratum, if the stage has no variance to estimate anywhere in it.
         """
         levels = list(levels)
         for depth in range(len(levels) - 1, 0, -1):
             level, above = levels[depth], levels[depth - 1]
             if level.single.any():
-                keep = np.ones(above.strata.size)
-                keep[level.by_stratum(above.row_strata.codes)[level.single]] = 0
-                prob = None if above.prob is None else above.prob * above.strata.spread(keep)
-                levels[depth - 1] = replace(above, fraction=above.fraction * keep, prob=prob)
+                parents = Grouping(level.by_stratum(above.units.codes), above.units.size)
+                lone = parents.sum(level.single) > 0
+                measurable = parents.sum((level.drawn > 1) & (level.fraction < 1))
+                blind = (above.strata.sum(lone) > 0) & (above.strata.sum(measurable) == 0)
+                prob = above.unit_prob * ~(lone | above.strata.spread(blind))
+                fraction = above.strata.sum(prob) / above.drawn
+                uniform = above.prob is None and not (lone & ~above.strata.spread(blind)).any()
+                if uniform:
+                    fraction = above.fraction * ~blind
+                levels[depth - 1] = replace(
+                    above, fraction=fraction, prob=None if uniform else prob
+                )
         return cls(tuple(levels), samples)
 
     def take(self, batch: Batch) -> "Nesting":
@@ -137,6 +147,12 @@ class Nesting:
         if self.samples.size == 1:
             return Runs(np.array([level.strata.size]))
         return Grouping(level.by_stratum(self.samples.codes), self.samples.size)
+
+    def unit_samples(self, level: Level) -> Runs:
+        """Units to samples; they are numbered sample by sample."""
+        if isinstance(level.units, Singletons):
+            return self.samples
+        return Runs(self.owners(level).sum(level.strata.counts).astype(np.intp))
 
     @cached_property
     def reaches(self) -> list[Array]:

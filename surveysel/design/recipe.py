@@ -78,6 +78,7 @@ class Recipe:
     single_unit: str = "error"
     weight: Name | None = None  # the column that a declared sample's weights came from
     unreachable: float = 0.0  # the share of the frame's rows with probability 0
+    independent: bool = False  # first-stage units count as kept one by one
     stored: tuple[str, ...] = ()  # which of the optional stage columns exist
     fingerprint: str = ""
 

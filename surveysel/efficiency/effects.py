@@ -63,11 +63,24 @@ class EffectModel:
         )
 
     def balance(self) -> dict[str, Array]:
-        """Count the first-stage units, and the equal ones that their weights are worth."""
+        """Measure how unequally the first-stage units weigh, were each unit's rows alike.
+
+        Gives the number of equal units that they are worth, the variance estimate's degrees of
+        freedom (Satterthwaite's), and the share of the variance that it is expected to see.
+        """
         level = self.nesting.levels[0]
-        by_sample = self.nesting.owners(level).sum
-        squared = by_sample(level.strata.sum(self._unit_weights**2))
-        return {"units": by_sample(level.strata.counts), "effective_units": self.total**2 / squared}
+        by_sample, squared = self.nesting.unit_samples(level), self._unit_weights**2
+        varying = squared * (1 - level.unit_prob)
+        second, everything = by_sample.sum(varying), by_sample.sum(squared)
+        third, fourth = by_sample.sum(varying * self._unit_weights), by_sample.sum(varying**2)
+        units = by_sample.counts * 1.0
+        seen = 1 - 2 * divide(third, second) / self.total + everything / self.total**2
+        return {
+            "units": units,
+            "effective_units": np.where(second > 0, self.total**2 / everything, np.inf),
+            "effective_df": divide(second**2, fourth, np.inf),
+            "variance_seen": seen * divide(units, units - 1),
+        }
 
     def squares(self, values: Array) -> Array:
         """Give the weighted sum of squares about the mean."""

@@ -85,9 +85,8 @@ class FramedDesign:
 
     def as_analysed(self, draws: Draws) -> Nesting:
         """Give the nesting that standard errors would use, knowing only what the sample knows."""
-        unknown = self.recipe.origin == "convenience" or "_of1" not in self.recipe.stored
-        independent = self.recipe.origin == "declared" and self.recipe.stages[0].method == "poisson"
-        return draws.nesting.as_unknown() if unknown and not independent else draws.nesting
+        known = self.recipe.independent or "_of1" in self.recipe.stored
+        return draws.nesting if known else draws.nesting.as_unknown()
 
     @cached_property
     def size(self) -> float:

@@ -9,10 +9,13 @@ import numpy as np
 from surveysel.core import checks
 from surveysel.core.arrays import Array, Batch, by_size, chunks
 from surveysel.core.errors import warn
+from surveysel.design.nesting import Nesting
 from surveysel.efficiency.population import FramedDesign
 from surveysel.estimators.statistic import Failure, Fit, Statistic
+from surveysel.variance.bias_reduced import reduce_bias
 from surveysel.variance.intervals import t_quantile
 from surveysel.variance.linearised import Lineariser, variances, weighting_spreads
+from surveysel.weighting.chain import Chain
 from surveysel.weighting.steps import Weights
 
 _ROWS_AT_ONCE = 2**15
@@ -69,7 +72,7 @@ def run(
     result = Simulation.empty(reps, terms, inference is not None)
     rows = max(framed.plan.expected.sum(), framed.plan.effort / 8) * max(1, terms / 8)
     for block in _with_progress(chunks(reps, rows, _ROWS_AT_ONCE), reps):
-        _run_block(framed, statistic, np.arange(block.start, block.stop), rng, inference, result)
+        _run_block(framed, statistic, block, rng, inference, result)
     return result
 
 
@@ -91,67 +94,84 @@ def _with_progress(blocks: Iterator[slice], reps: int) -> Iterator[slice]:
 def _run_block(
     framed: FramedDesign,
     statistic: Statistic,
-    reps: Array,
+    block: slice,
     rng: np.random.Generator,
     inference: Inference | None,
     result: Simulation,
 ) -> None:
-    draws = framed.plan.draw(len(reps), rng)
+    draws = framed.plan.draw(block.stop - block.start, rng)
     samples, rows = draws.batch.sets, draws.batch.rows
     assert rows is not None
     convenience = framed.recipe.origin == "convenience"
     weights = np.ones(len(rows)) if convenience else draws.weights * framed.scale
-    fits: list[tuple[Array, Fit]] = []
-    if inference:
-        nesting = framed.as_analysed(draws)
-        scores = np.empty((len(statistic.terms), len(rows)))
-        variance = np.zeros((len(reps), len(scores)))
-        responding = np.ones(len(rows), bool)
-    equal = np.ptp(samples.counts) == 0
-    for members, places in (
-        [(reps - reps[0], Batch(samples))] if equal else by_size(samples, 2 * _ROWS_AT_ONCE)
-    ):
+    intervals = None
+    if inference is not None:
+        intervals = _Intervals(inference, framed.as_analysed(draws), rows, statistic)
+    for members, places in by_size(samples, 2 * _ROWS_AT_ONCE):
         batch = Batch(places.sets, places.select(rows))
         chain = framed.chain.take(batch.index, rng)
         trace, unweighted = chain.forward(Weights(batch.pad(places.select(weights))))
         if chain.steps:
             unweighted |= (trace[-1].values < 0).any(-1)
         fit = statistic.take(batch.index).fit(trace[-1].values)
-        result.failure[reps[members]] = np.where(
+        result.failure[block][members] = np.where(
             unweighted[:, None], Failure.WEIGHTING, fit.failure
         )
-        result.estimate[reps[members]] = np.where(unweighted[:, None], np.nan, fit.estimate)
-        if inference:
-            fits.append((members, fit))
-            own, pull = chain.backward(trace, fit.influence())
-            if places.rows is None:
-                scores = batch.unpad(own)
-            else:
-                scores[:, places.rows] = batch.unpad(own)
-            if pull.response or pull.outside:
-                responding[slice(None) if places.rows is None else places.rows] = (
-                    batch.unpad(trace[-1].values) > 0
-                )
-                fraction = batch.pad(places.select(nesting.row_fraction()))
-                variance[members] = variances(weighting_spreads(pull, fraction))
-    if not inference:
-        return
-    with np.errstate(invalid="ignore"):
-        se = np.sqrt(
-            variance + variances(Lineariser(nesting, inference.single_unit).spreads(scores))
+        result.estimate[block][members] = np.where(unweighted[:, None], np.nan, fit.estimate)
+        if intervals is not None:
+            intervals.add(members, places, fit, chain, trace)
+    if intervals is not None:
+        limits = np.where(result.failure[block] > 0, np.nan, intervals.limits())
+        result.se[block], result.ci_low[block], result.ci_high[block] = limits
+
+
+class _Intervals:
+    """Collects the scores of a block of draws, which are fitted in batches of like size."""
+
+    def __init__(
+        self, inference: Inference, nesting: Nesting, rows: Array, statistic: Statistic
+    ) -> None:
+        self.inference, self.nesting, self.lost_df = inference, nesting, statistic.lost_df
+        shape = (nesting.samples.size, len(statistic.terms))
+        self.scores, self.member = np.empty((shape[1], len(rows))), inference.member[rows]
+        self.weighting, self.satterthwaite = np.zeros(shape), np.zeros(shape)
+        self.fits: list[tuple[Array, Fit]] = []
+
+    def add(
+        self, members: Array, places: Batch, fit: Fit, chain: Chain, trace: list[Weights]
+    ) -> None:
+        own = slice(None) if places.rows is None else places.rows
+        influence, weights = fit.influence(), trace[-1].values
+        if self.inference.bias_reduced:
+            units = self.nesting.levels[0].take(places).units
+            influence, self.satterthwaite[members] = reduce_bias(
+                fit, influence, weights, places, units
+            )
+        scores, pull = chain.backward(trace, influence)
+        self.scores[:, own] = places.unpad(scores)
+        if pull.response or pull.outside:
+            self.member[own] = np.where(places.unpad(weights) > 0, self.member[own], -1)
+            fraction = places.pad(places.select(self.nesting.row_fraction()))
+            self.weighting[members] = variances(weighting_spreads(pull, fraction))
+        self.fits.append((members, fit))
+
+    def limits(self) -> Array:
+        """Give the standard errors and both limits."""
+        inference, nesting = self.inference, self.nesting
+        with np.errstate(invalid="ignore"):
+            spreads = Lineariser(nesting, inference.single_unit).spreads(self.scores)
+            se = np.sqrt(self.weighting + variances(spreads))
+        uses = [self.member == g for g in range(inference.groups)]
+        each = len(self.scores) // inference.groups
+        n = np.repeat(np.transpose([nesting.samples.sum(used) for used in uses]), each, axis=1)
+        df = [nesting.degrees_of_freedom(None if used.all() else used) for used in uses]
+        available = np.repeat(np.transpose(df), each, axis=1)
+        left = (
+            np.minimum(available, self.satterthwaite)
+            if inference.bias_reduced
+            else available - self.lost_df
         )
-    member = np.where(responding, inference.member[rows], -1)
-    uses = [member == g for g in range(inference.groups)]
-    df = [nesting.degrees_of_freedom(None if used.all() else used) for used in uses]
-    each = len(scores) // inference.groups
-    t = np.repeat(t_quantile(np.transpose(df) - statistic.lost_df, inference.alpha), each, axis=1)
-    n = np.repeat(samples.sum(np.array(uses)).T, each, axis=1)
-    for members, fit in fits:
-        limits = np.where(
-            result.failure[reps[members]] > 0,
-            np.nan,
-            fit.limits(se[members], t[members], n[members]),
-        )
-        result.se[reps[members]], result.ci_low[reps[members]], result.ci_high[reps[members]] = (
-            limits
-        )
+        t, limits = t_quantile(left, inference.alpha), np.empty((3, *se.shape))
+        for members, fit in self.fits:
+            limits[:, members] = fit.limits(se[members], t[members], n[members])
+        return limits

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surveysel.core.arrays import Array, chunks
+from surveysel.core.arrays import Array, chunks, divide
 from surveysel.core.errors import FitError, listed
 
 # Normal equations lose about as many digits as a variance inflation factor has.
@@ -51,6 +51,21 @@ def invert(matrices: Array) -> tuple[Array, Array]:
     # The tiny ridge keeps one singular member from failing the whole batch.
     inverse = np.linalg.inv(matrices * outer + 2e-15 * np.eye(matrices.shape[-1]))
     return inverse * outer, np.abs(np.einsum("bjj->bj", inverse))
+
+
+def inverse_root(matrices: Array, least: float = 0.0) -> Array:
+    """Raise symmetric matrices to the power -1/2, dropping eigenvalues up to `least`."""
+    values, vectors = np.linalg.eigh(matrices)
+    scale = divide(1.0, np.sqrt(values * (values > least)))
+    root: Array = (vectors * scale[:, None]) @ vectors.mT
+    return root
+
+
+def whitening(matrices: Array) -> Array:
+    """Give R with R M R' = I, whatever the units of the columns."""
+    scale = divide(1.0, np.sqrt(np.einsum("bjj->bj", matrices).clip(0)))
+    root: Array = inverse_root(matrices * scale[:, :, None] * scale[:, None]) * scale[:, None]
+    return root
 
 
 def singular(inflation: Array) -> Array:

@@ -32,6 +32,10 @@ class Domains(Statistic):
     def needs_scale(self) -> bool:
         return self.parts[0].needs_scale
 
+    @property
+    def is_linear(self) -> bool:
+        return self.parts[0].is_linear
+
     def take(self, index: Array | None) -> "Domains":
         first = self.parts[0].take(index)
         # Parts that differ only in where their search starts share the gathered rows.
@@ -41,13 +45,14 @@ class Domains(Statistic):
         return Domains(parts, gather(self.member, index))
 
     def fit(self, weights: Array) -> Fit:
-        fits = [part.fit(weights * (self.member == g)) for g, part in enumerate(self.parts)]
+        what = f"Treating {len(self.parts):,} groups jointly"
+        checks.check_size(len(self.terms) * weights.size, what, "Use fewer groups.", 25 * 10**7)
+        masks = [self.member == g for g in range(len(self.parts))]
+        fits = [part.fit(weights * mask) for part, mask in zip(self.parts, masks, strict=True)]
 
         def influence() -> Array:
-            what = f"Comparing {len(fits):,} groups"
-            checks.check_size(len(self.terms) * weights.size, what, "Use fewer groups.")
             return np.concatenate(
-                [fit.influence() * (self.member == g) for g, fit in enumerate(fits)]
+                [fit.influence() * mask for fit, mask in zip(fits, masks, strict=True)]
             )
 
         def interval(*arrays: Array) -> tuple[Array, Array, Array]:
@@ -63,6 +68,7 @@ class Domains(Statistic):
             influence,
             lambda smooth: Domains([fit.nearby(smooth) for fit in fits], self.member),
             interval,
+            parts=list(zip(fits, masks, strict=True)),
         )
 
 
@@ -89,6 +95,10 @@ class Contrast(Statistic):
     @property
     def needs_scale(self) -> bool:
         return self.inner.needs_scale
+
+    @property
+    def is_linear(self) -> bool:
+        return self.linear and self.inner.is_linear
 
     def take(self, index: Array | None) -> "Contrast":
         return replace(self, inner=self.inner.take(index))

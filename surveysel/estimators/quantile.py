@@ -7,7 +7,7 @@ import numpy as np
 
 from surveysel.core.arrays import Array, divide, dot, gather
 from surveysel.estimators.statistic import Failure, Fit, Statistic
-from surveysel.estimators.sums import Ratio
+from surveysel.estimators.sums import Ratio, on_a_constant
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,14 @@ class Quantile(Statistic):
             return Ratio(self.terms, estimate.T[..., None] + shifts()) if smooth else self
 
         failure = np.isnan(estimate) * Failure.EMPTY
-        return Fit(estimate, failure, lambda: shifts() * inverse[:, None], nearby, interval)
+        return Fit(
+            estimate,
+            failure,
+            lambda: shifts() * inverse[:, None],
+            nearby,
+            interval,
+            as_regression=lambda: on_a_constant(weights),
+        )
 
 
 def _first_reaching(rising: Array, wanted: Array) -> Array:

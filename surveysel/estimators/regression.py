@@ -28,6 +28,7 @@ class Regression(Statistic):
     size: float = 1.0  # of the linear predictor
     start: Array | None = None
     tested = True
+    reduces_bias = True
 
     @classmethod
     def of(
@@ -70,7 +71,7 @@ class Regression(Statistic):
             lambda: self.influence(beta, weights, inverse),
             lambda _: replace(self, start=beta[0]),
             culprits=culprits,
-            as_regression=lambda: Linear(self.x, self.scoring(beta)[1], self.basis),
+            as_regression=lambda: self._as_regression(beta),
         )
 
     def scoring(
@@ -86,6 +87,22 @@ class Regression(Statistic):
         eta = self.family.start(y, self.average)
         score, information = self.family.scoring(eta, y)
         return score + information * (eta if offset is None else eta - offset), information
+
+    def _as_regression(self, beta: Array) -> Linear:
+        if self.family.model is None:
+            return Linear(self.x, 1.0, self.basis)
+        eta = algebra.predictor(self.x, beta) + (0 if self.offset is None else self.offset)
+
+        def information(shift: float) -> Array:
+            with np.errstate(all="ignore"):
+                return np.nan_to_num(self.family.scoring(eta + shift, self.y)[1])
+
+        def curvature() -> tuple[Array, Array]:
+            step = 1e-4 * self.size
+            below, here, above = information(-step), information(0), information(step)
+            return (above - below) / (2 * step), (above - 2 * here + below) / step**2
+
+        return Linear(self.x, information(0), self.basis, curvature)
 
     def _blocks(self, weights: Array) -> Iterator[slice]:
         width, (batch, rows) = len(self.x), weights.shape

@@ -5,7 +5,7 @@ Given weights of shape (batch, rows), it fits each member of the batch on its ow
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
@@ -45,6 +45,8 @@ class Linear(NamedTuple):
     x: Array  # (columns, batch or 1, rows)
     information: Array | float  # by row, per unit of weight
     basis: Array | None = None  # turns coefficients of `x` into the estimates
+    # The information's first two derivatives along the linear predictor.
+    curvature: Callable[[], tuple[Array | float, Array | float]] = lambda: (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Fit:
     nearby: Callable[[bool], "Statistic"]
     interval: Interval | None = None
     culprits: Array | None = None  # the terms to blame for a failure
-    as_regression: Callable[[], "Linear"] | None = None
+    as_regression: Callable[[], Linear] | None = None
+    parts: Sequence[tuple["Fit", Array]] = ()  # fits side by side, each with a mask of its rows
 
     def limits(self, se: Array, t: Array, n: Array) -> tuple[Array, Array, Array]:
         if self.interval is not None:
@@ -77,6 +80,12 @@ class Statistic(ABC):
     lost_df = 0  # degrees of freedom used up, beyond the one that a mean uses
     tested = False  # whether 0 is a natural null value, so that tables show p-values
     is_total = False
+    reduces_bias = False  # whether it is offered with bias-reduced linearisation
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a weighted sum."""
+        return self.is_total
 
     @property
     def needs_scale(self) -> bool:

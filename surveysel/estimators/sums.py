@@ -62,6 +62,10 @@ class Ratio(Statistic):
     values: Array
     denominator: Array | None = None
 
+    @property
+    def reduces_bias(self) -> bool:  # type: ignore[override]
+        return self.denominator is None
+
     def take(self, index: Array | None) -> "Ratio":
         below = None if self.denominator is None else gather(self.denominator, index)
         return replace(self, values=gather(self.values, index), denominator=below)
@@ -84,10 +88,17 @@ class Ratio(Statistic):
             return residual
 
         cause = Failure.EMPTY if self.denominator is None else Failure.UNDEFINED
-        fit = Fit(ratio.T, np.isnan(ratio.T) * cause, influence, lambda _: self)
-        if self.denominator is not None:
-            return fit
-        return replace(fit, as_regression=lambda: Linear(np.ones((1, 1, weights.shape[1])), 1.0))
+        return Fit(
+            ratio.T,
+            np.isnan(ratio.T) * cause,
+            influence,
+            lambda _: self,
+            as_regression=lambda: on_a_constant(weights, self.denominator),
+        )
+
+
+def on_a_constant(weights: Array, denominator: Array | None = None) -> Linear:
+    return Linear(np.ones((1, 1, weights.shape[1])), 1.0 if denominator is None else denominator[0])
 
 
 @dataclass(frozen=True)

@@ -21,17 +21,25 @@ def reduce_bias(
 
     `units` groups the batch's listed rows, and numbers the units sample by sample.
     """
+    if fit.parts:
+        each = zip(fit.parts, np.split(influence, len(fit.parts)), strict=True)
+        reduced = [
+            reduce_bias(part, own, weights * inside, batch, units) for (part, inside), own in each
+        ]
+        return np.concatenate([values for values, _ in reduced]), np.hstack(
+            [df for _, df in reduced]
+        )
     if fit.as_regression is None:
         raise SurveyError(
             "variance='bias-reduced' serves means, proportions and regressions. For this "
             "statistic, use replicate(sample, 'jackknife')."
         )
-    x, information, basis = fit.as_regression()
+    x, information, basis, _ = fit.as_regression()
     width = len(x)
     remedy = "With so many units the default standard error is as good."
     checks.check_size(units.size * width**2, "variance='bias-reduced'", remedy, 5 * 10**7)
     working = np.nan_to_num(weights * information)
-    root = _inverse_root(algebra.gram(x, working), 0)
+    root = algebra.whitening(algebra.gram(x, working))
     white = batch.unpad((root @ x.swapaxes(0, 1)).swapaxes(0, 1))
     samples = Grouping(units.pick(batch.sets.codes), batch.sets.size)
 
@@ -40,8 +48,8 @@ def reduce_bias(
         return np.moveaxis(np.array(sums), -1, 0)
 
     share = by_unit(working)
-    stretch = _inverse_root(np.eye(width) - share, 1e-10)
-    to_terms = root if basis is None else basis @ root
+    stretch = algebra.inverse_root(np.eye(width) - share, 1e-10)
+    to_terms = root.mT if basis is None else basis @ root.mT
     df = _satterthwaite(
         share, by_unit(working * weights), stretch @ to_terms.mT[samples.codes], samples
     )
@@ -51,13 +59,6 @@ def reduce_bias(
     adjust = to_terms[samples.codes] @ stretch @ np.linalg.pinv(to_terms, rtol=0)[samples.codes]
     lines = [(units.spread(adjust[:, j].T) * listed).sum(0) for j in range(width)]
     return batch.pad(np.array(lines)), df
-
-
-def _inverse_root(matrices: Array, least: float) -> Array:
-    values, vectors = np.linalg.eigh(matrices)
-    scale = divide(1.0, np.sqrt(values * (values > least)))
-    root: Array = (vectors * scale[:, None]) @ vectors.mT
-    return root
 
 
 def _satterthwaite(share: Array, noise: Array, loadings: Array, samples: Grouping) -> Array:

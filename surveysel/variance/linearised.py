@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surveysel.core.arrays import Array, Grouping, Runs, Singletons, divide
+from surveysel.core.arrays import Array, Grouping, Runs, divide
 from surveysel.design.nesting import Level, Nesting
 from surveysel.weighting.steps import Pull
 
@@ -102,15 +102,9 @@ class Lineariser:
             else:
                 coefficients = level.strata.spread(factor) * (1 - level.prob)
             stages.append(
-                _Stage(level, coefficients, absent, owners, self._unit_samples(level, owners))
+                _Stage(level, coefficients, absent, owners, self.nesting.unit_samples(level))
             )
         return stages
-
-    def _unit_samples(self, level: Level, owners: Grouping) -> Grouping:
-        if isinstance(level.units, Singletons):
-            return self.nesting.samples
-        # Units are numbered sample by sample.
-        return Runs(owners.sum(level.strata.counts).astype(np.intp))
 
     def spreads(self, scores: Array, first_totals: Array | None = None) -> Iterator[Spread]:
         for depth, stage in enumerate(self._stages):

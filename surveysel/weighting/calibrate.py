@@ -33,8 +33,8 @@ def poststratify(
     frame : DataFrame, optional
         The population to count; it needs only the `by` columns. It may be a Dask DataFrame.
     totals : mapping or Series, optional
-        The size of each cell by label, in place of `frame`. Totals that add up to 100, or
-        to fewer than the sample's rows, are shares: they leave the grand total an estimate.
+        The size of each cell by label, in place of `frame`. Shares and percentages fix
+        only the proportions, and leave the grand total an estimate.
 
     Returns
     -------
@@ -182,9 +182,7 @@ def _calibrated(
     if not (any(recipe.margins) or recipe.covariates):
         raise SurveyError("by names no column. Give the columns whose totals are known.")
     weighted = design.weights > 0
-    targets = read_targets(
-        sample, recipe.margins, recipe.covariates, frame, totals, int(weighted.sum())
-    )
+    targets = read_targets(sample, recipe.margins, recipe.covariates, frame, totals, design)
     parts = {f"cell{j}": cells.rows.codes for j, cells in enumerate(targets.cells)}
     for j, name in enumerate(recipe.covariates):
         parts[f"x{j}"] = checks.numbers(sample, name, "by", "sample").copy()

@@ -13,6 +13,7 @@ from surveysel.core.arrays import Array
 from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, counted, listed, show
 from surveysel.core.labels import Cells, align, cells_of, values_for
+from surveysel.design.columns import Design
 from surveysel.design.recipe import StageRecipe
 from surveysel.sampling.execute import Frame, census_of, check_population
 
@@ -48,7 +49,7 @@ def read_targets(
     covariates: Sequence[Name],
     frame: "Frame | None",
     totals: Mapping[Any, Any] | None,
-    respondents: int,
+    design: Design,
 ) -> Targets:
     """Match targets to the sample's cells. `totals` is keyed by margin or by covariate."""
     cells = [cells_of(sample, dict.fromkeys(keys, "by"), "sample") for keys in margins]
@@ -69,8 +70,10 @@ def read_targets(
     if not counts:
         return Targets(cells, counts, sums, False)
     grand = np.array([values.sum() for values in counts])
-    percentages = totals is not None and np.allclose(grand, 100, rtol=5e-3)
-    shares = totals is not None and (grand.max() < respondents or percentages)
+    respondents = int(np.count_nonzero(design.weights))
+    about_100_units = design.recipe.scaled and 50 < design.weights.sum() < 200
+    percentages = np.allclose(grand, 100, rtol=5e-3) and not about_100_units
+    shares = totals is not None and bool(grand.max() < respondents or percentages)
     # Published shares are rounded, so they may miss 1 or 100 by a little.
     if np.ptp(grand) > (1e-2 if shares else 1e-9) * grand.max():
         each = ", ".join(f"{listed(c.names)} {g:,.10g}" for c, g in zip(cells, grand, strict=True))

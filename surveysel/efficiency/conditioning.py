@@ -1,0 +1,58 @@
+"""Splitting a design into cases, by which of its dominant first-stage units are drawn."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from surveysel.core.arrays import Array
+from surveysel.sampling.plan import StagePlan
+
+# A split that would take less than this out of the denominator's relative variance is not made.
+_NEGLIGIBLE = 3e-4
+
+
+def cases(stage: StagePlan, importance: Array, most: int) -> Iterator[tuple[float, Array]]:
+    """Give each case's probability, and the units' inclusion probabilities within it.
+
+    The likeliest cases are split furthest, so that few cases cover many units.
+    """
+    count = 0 if stage.recipe.replace or stage.recipe.method == "systematic" else most
+    ranked = np.argsort(-importance)[:count]
+    ranked = ranked[importance[ranked] > _NEGLIGIBLE]
+    gains, order = np.append(importance[ranked], 0), itertools.count()
+    heap = [(-gains[0], next(order), 1.0, 0, stage.expected)]
+    while len(heap) < most and -heap[0][0] > _NEGLIGIBLE:
+        _, _, chance, depth, prob = heapq.heappop(heap)
+        unit = ranked[depth]
+        for drawn, share in ((1.0, prob[unit]), (0.0, 1 - prob[unit])):
+            if share > 1e-12:
+                given = _given(stage, prob, unit, drawn)
+                entry = (
+                    -chance * share * gains[depth + 1],
+                    next(order),
+                    chance * share,
+                    depth + 1,
+                    given,
+                )
+                heapq.heappush(heap, entry)
+    return ((chance, prob) for _, _, chance, _, prob in heap)
+
+
+def _given(stage: StagePlan, prob: Array, unit: int, drawn: float) -> Array:
+    """Condition on one unit: the rest of its stratum makes up the difference.
+
+    That is exact for equal probabilities, and Hájek's approximation otherwise.
+    """
+    given = prob.copy()
+    given[unit] = drawn
+    if stage.recipe.method != "poisson":
+        strata = stage.layout.strata
+        stratum = np.searchsorted(strata.member, unit, "right") - 1
+        rest = given[strata.member[stratum] :][: strata.counts[stratum]]
+        room = rest * (1 - rest)
+        if room.any():
+            rest += (prob[unit] - drawn) * room / room.sum()
+            rest[:] = rest.clip(0, 1).round(14)
+    return given
