@@ -208,6 +208,13 @@ def by_size(sets: Runs, budget: int) -> Iterator[tuple[Array, Batch]]:
         start += len(members)
 
 
+def all_finite(values: Array) -> bool:
+    if values.dtype != np.float64:
+        return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+    with np.errstate(all="ignore"):  # a finite sum of squares proves it in one quick pass
+        return bool(np.isfinite(np.vdot(values, values)) or np.isfinite(values).all())
+
+
 def divide(top: Array | float, bottom: Array, otherwise: float = 0.0) -> Array:
     """Divide, giving `otherwise` where the denominator is zero."""
     out = np.full(np.broadcast(top, bottom).shape, otherwise, dtype=float)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from surveysel.core.arrays import Array
+from surveysel.core.arrays import Array, all_finite
 from surveysel.core.errors import SurveyError, counted, listed, show
 
 Name: TypeAlias = str | int
@@ -119,7 +119,7 @@ def numbers(
             )
         series = parsed
     values = series.to_numpy(dtype=float, na_value=np.nan)
-    if not np.isfinite(values).all():
+    if not all_finite(values):
         if complete:
             refuse_missing(np.isnan(values), name, argument, data)
         if infinite := np.isinf(values).sum():

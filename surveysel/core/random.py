@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from surveysel.core.arrays import Array
+from surveysel.core.arrays import Array, chunks
 from surveysel.core.errors import SurveyError
 
 Seed: TypeAlias = int | np.integer | np.random.Generator | None
@@ -36,12 +36,16 @@ def uniform_at(key: int, positions: Array) -> Array:
     A number depends on its position alone, so it survives partitioning and filtering.
     Saved bootstrap samples regenerate their weights from it: it must never change.
     """
-    state = positions.astype(np.uint64)
-    state *= np.uint64(0x9E3779B97F4A7C15)
-    state += np.uint64(key)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state ^= state >> np.uint64(shift)
-        state *= np.uint64(multiplier)
-    state ^= state >> np.uint64(31)
-    state >>= np.uint64(11)
-    return state.view(np.int64) * 2.0**-53
+    flat = positions.ravel()
+    numbers = np.empty(len(flat))
+    for block in chunks(len(flat), 8):
+        state = flat[block].astype(np.uint64)
+        state *= np.uint64(0x9E3779B97F4A7C15)
+        state += np.uint64(key)
+        for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(multiplier)
+        state ^= state >> np.uint64(31)
+        state >>= np.uint64(11)
+        np.multiply(state.view(np.int64), 2.0**-53, out=numbers[block])
+    return numbers.reshape(positions.shape)

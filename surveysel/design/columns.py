@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from surveysel.core.arrays import Array, Grouping, Runs, Singletons, renumber
+from surveysel.core.arrays import Array, Grouping, Runs, Singletons, all_finite, renumber
 from surveysel.core.checks import check_frame
 from surveysel.core.errors import SurveyError, counted, listed
 from surveysel.design.nesting import Level, Nesting
@@ -72,15 +73,20 @@ def without_design(data: pd.DataFrame) -> pd.DataFrame:
     return data.drop(columns=reserved) if reserved else data
 
 
-def attach(data: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Return the data with the design in its columns, in place of any earlier one."""
+def attach(
+    data: pd.DataFrame, design: Design, published: Mapping[str, "pd.Series[float]"] | None = None
+) -> pd.DataFrame:
+    """Return the data with the design in its columns, in place of any earlier one.
+
+    Published replicate weights stay Series, which pandas shares until one is edited.
+    """
     stages = dict(_stage_columns(design.nesting))
     optional = tuple(name for name in stages if not name.startswith(("_stratum", "_drawn")))
     recipe = replace(
         design.recipe, stored=optional, independent=design.nesting.levels[0].independent
     )
     recipe = recipe.stamped(design.chain[-1])
-    columns: dict[str, Array | pd.Categorical] = {"_weight": design.weights.copy()}
+    columns: dict[str, Any] = {"_weight": design.weights.copy()}
     if design.prob is not None:
         columns["_prob"] = design.prob
     columns["_row"] = np.arange(len(data), dtype=np.int32) if design.row is None else design.row
@@ -88,7 +94,10 @@ def attach(data: pd.DataFrame, design: Design) -> pd.DataFrame:
     columns |= {f"_weight{k}": weights for k, weights in enumerate(design.chain)}
     for k, parts in enumerate(design.steps, 1):
         columns |= {f"_step{k}_{name}": _narrow(values) for name, values in parts.items()}
-    columns |= {f"_rep_{name}": _narrow(values) for name, values in design.replicates.items()}
+    if recipe.replicates and recipe.replicates.published:
+        columns |= published or {f"_rep_{r}": data[f"_rep_{r}"] for r in design.replicates}
+    else:
+        columns |= {f"_rep_{name}": _narrow(values) for name, values in design.replicates.items()}
     text = pd.Index([recipe.to_text()])
     columns["_design"] = pd.Categorical.from_codes(np.zeros(len(data), np.int8), text)
     # Views of the user's own columns are copied, so that no later edit reaches the design.
@@ -192,7 +201,7 @@ def _stored(data: pd.DataFrame, name: str) -> Array:
     if not (isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub"):
         series = pd.to_numeric(series.astype(object), errors="coerce")
     values = series.to_numpy()
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if not all_finite(values):
         raise SurveyError(
             f"Design column {name!r} is not a finite number in "
             f"{counted((~np.isfinite(values)).sum(), 'row')}. Use an unedited copy of the sample."

@@ -122,7 +122,7 @@ def declare(
         weight=weight,
     )
     nesting = Nesting.of(levels, Runs(np.array([len(data)])))
-    return attach(data, Design(recipe, nesting, (weights,), replicates=columns, prob=probs))
+    return attach(data, Design(recipe, nesting, (weights,), prob=probs), columns)
 
 
 def _protect_own_columns(data: pd.DataFrame, weight: Name | None, prob: Name | None) -> None:

@@ -23,7 +23,7 @@ def read_published(
     method: str | None,
     scale: float | Sequence[float] | None,
     rho: float | None,
-) -> tuple[ReplicateRecipe | None, dict[str, Array]]:
+) -> tuple[ReplicateRecipe | None, dict[str, "pd.Series[float]"]]:
     """Check published replicate weights, and work out their scale and degrees of freedom."""
     if replicates is None:
         if any(option is not None for option in (method, scale, rho)):
@@ -38,7 +38,10 @@ def read_published(
             f"replicates={replicates!r} gives {counted(len(names), 'column')}. List them all, or "
             r"give a regular expression for their whole names, such as r'PWGTP\d+'."
         )
-    matrix = np.array([checks.numbers(data, name, "replicates") for name in names])
+    columns = [checks.numbers(data, name, "replicates") for name in names]
+    # Some thousands of rows settle most questions about so large a matrix.
+    step = 1 + len(data) // (4096 + 8 * len(names))
+    matrix, weights = np.array([values[::step] for values in columns]), weights[::step]
     _check_full_weights(matrix, weights)
     if method is None and scale is None:
         raise SurveyError(
@@ -53,9 +56,13 @@ def read_published(
         len(names),
         _usual_scale(method, matrix, weights, rho) if scale is None else _scale(scale, len(names)),
         published=True,
-        df=int(np.linalg.matrix_rank(matrix @ matrix.T, rtol=1e-11, hermitian=True)) - 1,
+        df=(len(names) if _rank(matrix) == len(names) else _rank(np.array(columns))) - 1,
     )
-    return recipe, {str(r): values for r, values in enumerate(matrix, 1)}
+    return recipe, {f"_rep_{r}": data[name] for r, name in enumerate(names, 1)}
+
+
+def _rank(matrix: Array) -> int:
+    return int(np.linalg.matrix_rank(matrix @ matrix.T, rtol=1e-11, hermitian=True))
 
 
 def _check_full_weights(matrix: Array, weights: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from surveysel.core.arrays import Array
+from surveysel.core.arrays import Array, all_finite
 from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, counted, listed
 from surveysel.core.labels import positions_in, warn_of_lookalikes
@@ -95,8 +95,8 @@ class Factor:
                 variable = Variable("number", np.asarray(value, float).T)
             else:
                 variable = Variable.read(pd.Series(value))
-        good = np.isfinite(variable.values) if variable.levels is None else ~variable.missing
-        if not good.all():
+        if not all_finite(variable.values) or (variable.levels is not None and variable.missing.any()):
+            good = np.isfinite(variable.values) & ~variable.missing
             bad = (~np.atleast_2d(good)).any(axis=0).sum()
             raise SurveyError(
                 f"formula: {self.label} is infinite or undefined in {counted(bad, 'row')}. "

@@ -5,14 +5,14 @@ order within a cell. A draw chooses such numbers, and only then are rows taken.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple, Protocol, TypeVar
+from functools import cached_property, reduce
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from surveysel.core import checks
-from surveysel.core.arrays import Array, Grouping, Runs, divide
+from surveysel.core.arrays import Array, Grouping, Runs, chunks, divide
 from surveysel.core.checks import Name
 from surveysel.core.labels import Cells, cells_of
 from surveysel.design.recipe import StageRecipe
@@ -28,9 +28,16 @@ class Moments(NamedTuple):
     squares: Array
 
     @classmethod
-    def of(cls, values: Array) -> "Moments":
-        """Treat each value as its own group; a missing one counts for nothing."""
-        return cls(~np.isnan(values) * 1.0, np.nan_to_num(values), np.zeros(len(values)))
+    def by(cls, groups: Grouping, values: Array) -> "Moments":
+        """Summarise values by group; a missing one counts for nothing."""
+        n, missing = groups.counts * 1.0, np.isnan(values)
+        if gaps := missing.any():
+            n, values = n - groups.sum(missing), np.where(missing, 0, values)
+        total = groups.sum(values)
+        deviations = values - groups.spread(divide(total, n))
+        if gaps:
+            deviations[missing] = 0
+        return cls(n, total, groups.sum(np.square(deviations, out=deviations)))
 
     @property
     def mean(self) -> Array:
@@ -42,16 +49,21 @@ class Moments(NamedTuple):
         return Moments(n, total, groups.sum(self.squares + between))
 
 
+Visit: TypeAlias = Callable[[Grouping, Array, Array], T]
+
+
 class UnitValues(Protocol):
     """One number for each unit of a stage, which may be too many to hold at once."""
 
-    def scan(
-        self, strata: Array, visit: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
-    ) -> T:
+    def scan(self, strata: Array, visit: Visit[T], merge: Callable[[T, T], T]) -> T:
         """Line up the units of the given strata, and visit them in any number of parts.
 
-        `visit` gets each unit's place in `strata`, its place in the line, and its value.
+        `visit` gets the part's units by place in `strata`, their places in the line, and
+        their values.
         """
+
+    def at(self, units: Array) -> Array:
+        """Look up some units' values."""
 
 
 class HeldValues(NamedTuple):
@@ -60,11 +72,20 @@ class HeldValues(NamedTuple):
     strata: Runs
     values: Array
 
-    def scan(
-        self, strata: Array, visit: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
-    ) -> T:
-        runs, units = self.strata.elements(strata)
-        return visit(runs.codes, np.arange(runs.length), self.values[units])
+    def scan(self, strata: Array, visit: Visit[T], merge: Callable[[T, T], T]) -> T:
+        line = Runs(self.strata.counts[strata])
+        shift = self.strata.member[strata] - line.member
+
+        def visited(part: slice) -> T:
+            runs = Runs(np.diff(np.append(line.member, line.length).clip(part.start, part.stop)))
+            places = np.arange(part.start, part.stop)
+            return visit(runs, places, self.values[places + runs.spread(shift) if shift.any() else part])
+
+        return reduce(merge, map(visited, chunks(line.length, 1, 2**19)))
+
+    def at(self, units: Array) -> Array:
+        values: Array = self.values[units]
+        return values
 
 
 class Census(Protocol):
@@ -124,10 +145,14 @@ class PandasCensus:
             missing = checks.column(self.frame, name, "order", "frame").isna().to_numpy()
             checks.refuse_missing(missing, name, "order", self.frame)
         keys = self.frame[self._sort_by].reset_index(drop=True)
+        if keys.shape[1] == 1 and (values := keys.iloc[:, 0].to_numpy()).dtype.kind == "f":
+            ordered = np.sort(values)
+            if (ordered[1:] > ordered[:-1]).all():  # without ties, the quick unstable sort will do
+                return np.argsort(values)
         return keys.sort_values(self._sort_by, kind="stable").index.to_numpy()
 
     def moments(self, name: Name, argument: str) -> Moments:
-        return Moments.of(design_column(self.frame, name, argument)).pooled(self.cells.rows)
+        return Moments.by(self.cells.rows, design_column(self.frame, name, argument))
 
     def row_values(self, name: Name, argument: str, strata: Runs) -> UnitValues:
         values = design_column(self.frame, name, argument)

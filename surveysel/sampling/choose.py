@@ -4,6 +4,7 @@ The units of all the strata stand in one line, and each method returns places in
 """
 
 import operator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from surveysel.sampling.census import UnitValues
 
 # An inclusion probability this close to 1 is a certainty, whatever the rounding.
 _CERTAIN = 1 - 1e-9
+_SPARSE = 1 / 16
 
 
 def without_replacement(line: Runs, take: Array, rng: np.random.Generator) -> Array:
@@ -57,16 +59,40 @@ def systematic(line: Runs, take: Array, rng: np.random.Generator) -> Array:
     return places + draws.spread(line.member)
 
 
-def poisson(probs: UnitValues, strata: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Keep each unit on its own; return the places and probabilities of those kept."""
+class Summary(NamedTuple):
+    """What one scan finds out about the units' sizes or probabilities."""
+
+    totals: Array  # by stratum
+    largest: float
+    zeros: int
+
+    @classmethod
+    def of(cls, values: UnitValues, strata: int) -> "Summary":
+        return values.scan(
+            np.arange(strata),
+            lambda groups, _, v: cls(groups.sum(v), v.max(initial=0), int((v == 0).sum())),
+            lambda a, b: cls(a.totals + b.totals, max(a.largest, b.largest), a.zeros + b.zeros),
+        )
+
+
+def poisson(
+    probs: UnitValues, largest: float, line: Runs, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Keep each unit of the one stratum on its own; give their places and probabilities."""
+    if largest < _SPARSE:
+        # Keep units at the largest rate, which needs only their count, then thin them out.
+        places = without_replacement(line, rng.binomial(line.counts, largest), rng)
+        prob = probs.at(places % line.counts[0])
+        kept = rng.random(len(places)) * largest < prob
+        return places[kept], prob[kept]
     key = new_key(rng)
 
-    def keep(_: Array, place: Array, prob: Array) -> tuple[Array, ...]:
+    def keep(_: Grouping, place: Array, prob: Array) -> tuple[Array, ...]:
         kept = np.flatnonzero(uniform_at(key, place) < prob)
         return place[kept], prob[kept]
 
-    places, kept_probs = probs.scan(strata, keep, _joined)
-    return places, kept_probs
+    places, prob = probs.scan(np.zeros(line.size, np.intp), keep, _joined)
+    return places, prob
 
 
 def _joined(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -75,24 +101,27 @@ def _joined(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, .
 
 def inclusion(sizes: Array, scale: Array) -> Array:
     """Turn sizes into inclusion probabilities."""
-    prob = sizes * scale
-    return np.where(prob >= _CERTAIN, 1.0, prob)
+    prob: Array = sizes * scale
+    prob[prob >= _CERTAIN] = 1
+    return prob
 
 
-def size_scales(sizes: UnitValues, take: Array, totals: Array) -> Array:
+def size_scales(sizes: UnitValues, take: Array, summary: Summary) -> Array:
     """Find, by stratum, the factor that makes capped probabilities add up to n."""
-    scale, certain = take / totals, np.zeros(len(take))
+    scale: Array = take / summary.totals
+    certain = np.zeros(len(take))
 
-    def tally(stratum: Array, _: Array, size: Array) -> Array:
-        capped = inclusion(size, scale[stratum]) == 1
-        return Grouping(stratum, len(take)).sum(np.array([capped, size * ~capped]))
+    def tally(strata: Grouping, _: Array, size: Array) -> Array:
+        capped = inclusion(size, strata.spread(scale)) == 1
+        return strata.sum(np.array([capped, size * ~capped]))
 
-    while True:
+    while summary.largest * scale.max() >= _CERTAIN:
         now_certain, rest = sizes.scan(np.arange(len(take)), tally, operator.add)
         if (now_certain == certain).all():
-            return scale
+            break
         certain = now_certain
         scale = np.maximum(scale, divide(take - certain, rest))
+    return scale
 
 
 def proportional_to_size(
@@ -102,38 +131,42 @@ def proportional_to_size(
     take: Array,
     scale: Array,
     rng: np.random.Generator,
+    starts: int = 1,
 ) -> tuple[Array, Array]:
-    """Draw by randomised systematic sampling; return places and inclusion probabilities.
+    """Draw by randomised systematic sampling; give places and probabilities, a line a start.
 
     Units are shuffled, their probabilities laid end to end, and those under the points
     u, u + 1, ... are taken. Sorting by a random key would shuffle them; dealing them into
     buckets by that key, and sorting only the buckets under a point, does the same.
     """
     key = new_key(rng)
-    buckets = Runs(np.ceil(np.sqrt(line.counts * take)).astype(np.intp))
+    buckets = Runs(np.ceil(np.sqrt(line.counts * take * starts)).astype(np.intp))
 
-    def deal(stratum: Array, place: Array, size: Array) -> tuple[Array, Array]:
-        spot = uniform_at(key, place) * buckets.counts[stratum] + buckets.member[stratum]
-        return spot, inclusion(size, scale[stratum])
+    def deal(groups: Grouping, place: Array, size: Array) -> tuple[Array, Array]:
+        spot = uniform_at(key, place)
+        spot *= groups.spread(buckets.counts * 1.0)
+        spot += groups.spread(buckets.member * 1.0)
+        return spot, inclusion(size, groups.spread(scale))
 
-    def weigh(stratum: Array, place: Array, size: Array) -> Array:
-        spot, prob = deal(stratum, place, size)
-        return np.bincount(spot.astype(np.intp), prob * (prob < 1), buckets.length + 1)
+    def weigh(groups: Grouping, place: Array, size: Array) -> Array:
+        spot, prob = deal(groups, place, size)
+        prob[prob == 1] = 0
+        return np.bincount(spot.astype(np.intp), prob, buckets.length + 1)
 
     lengths = sizes.scan(strata, weigh, operator.add)[:-1]
     ends, totals = np.cumsum(lengths), buckets.sum(lengths)
     points = Runs(np.rint(totals).astype(np.intp))
     step = np.arange(points.length) - points.spread(points.member)
-    step = step + points.spread(rng.random(points.size))
+    step = step + points.spread(rng.random((starts, points.size)))
     origin = (ends - lengths)[buckets.member]
     point = points.spread(origin) + step * points.spread(divide(totals, points.counts))
     bucket = np.searchsorted(ends, point, "right")
     hit = np.zeros(buckets.length + 1, bool)
     hit[bucket] = True
 
-    def collect(stratum: Array, place: Array, size: Array) -> tuple[Array, ...]:
-        spot, prob = deal(stratum, place, size)
-        kept = np.flatnonzero(hit[spot.astype(np.intp)] | (prob == 1))
+    def collect(groups: Grouping, place: Array, size: Array) -> tuple[Array, ...]:
+        spot, prob = deal(groups, place, size)
+        kept = np.flatnonzero(hit.take(spot.astype(np.intp)) | (prob == 1))
         return spot[kept], place[kept], prob[kept]
 
     spot, place, prob = sizes.scan(strata, collect, _joined)
@@ -141,17 +174,18 @@ def proportional_to_size(
     place, prob = place[shuffled], prob[shuffled]
     skipped = np.cumsum(lengths * ~hit[:-1])[bucket]
     under = np.searchsorted(np.cumsum(prob * (prob < 1)), point - skipped, "right")
-    chosen = np.concatenate([under, np.flatnonzero(prob == 1)])
-    chosen = chosen[np.argsort(place[chosen])]
+    chosen = np.hstack([under, np.tile(np.flatnonzero(prob == 1), (starts, 1))])
+    chosen = np.take_along_axis(chosen, np.argsort(place[chosen]), -1)
     return place[chosen], prob[chosen]
 
 
 def proportional_with_replacement(
-    sizes: UnitValues, strata: Array, take: Array, scale: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draw independently by size; return places and the expected times each is drawn."""
-    expected = sizes.scan(strata, lambda stratum, _, size: size * scale[stratum], np.append)
-    draws = Runs(take)
-    point = draws.spread(draws.member) + rng.random(draws.length) * draws.spread(take)
-    places = np.searchsorted(np.cumsum(expected)[:-1], point, "right")
-    return places, expected[places]
+    ends: Array, first: Array, line: Runs, take: Array, rng: np.random.Generator
+) -> Array:
+    """Draw independently by size. `ends` adds up all units' sizes; `first` starts each stratum."""
+    draws, last = Runs(take), first + line.counts - 1
+    before = np.where(first > 0, ends[first - 1], 0)
+    point = draws.spread(before) + rng.random(draws.length) * draws.spread(ends[last] - before)
+    units = np.minimum(np.searchsorted(ends, point, "right"), draws.spread(last))
+    places: Array = units + draws.spread(line.member - first)
+    return places

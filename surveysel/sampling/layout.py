@@ -132,7 +132,7 @@ class Layout:
             return self.stratum_cells.sum(self.cell_sizes) if sized else self.strata.counts * 1.0
         moments = self.census.moments(recipe.target, "target")
         if recipe.cluster:
-            moments = Moments.of(self.unit_cells.sum(moments.total)).pooled(self.strata)
+            moments = Moments.by(self.strata, self.unit_cells.sum(moments.total))
         else:
             moments = moments.pooled(self.stratum_cells)
         unknown = (moments.n < 2) & (self.strata.counts > 2)

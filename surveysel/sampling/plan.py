@@ -1,6 +1,5 @@
 """The sampler: a design laid over a counted frame, from which any number of draws come."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from surveysel.core.arrays import Array, Batch, Grouping, Runs, Singletons, renumber
+from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, counted, listed
 from surveysel.design.nesting import Level, Nesting
 from surveysel.design.recipe import StageRecipe
@@ -62,6 +62,7 @@ class StagePlan:
     layout: Layout
     take: Array  # by stratum: units to draw; under Poisson sampling, the expected number
     values: UnitValues | None = None  # sizes, or Poisson probabilities
+    summary: choose.Summary | None = None  # of those values
     scale: Array | None = None  # by stratum: turns sizes into probabilities
 
     @property
@@ -89,9 +90,25 @@ class StagePlan:
         scale = strata.spread(self.scale)
         return values * scale if self.recipe.replace else choose.inclusion(values, scale)
 
+    @cached_property
+    def _running_total(self) -> Array:
+        return np.cumsum(self.expected)
+
+    @property
+    def starts(self) -> int:
+        """How many simulated draws by size may share one shuffle of a large first stage.
+
+        Each is a true draw of the design. With this few, they are so nearly independent that
+        the Monte Carlo variance of a result grows by at most a twentieth.
+        """
+        if self.scale is None or self.layout.above:
+            return 1
+        return max(1, int(1 / (20 * self.rate.max())))
+
     def choose(self, strata: Array, rng: np.random.Generator) -> Choice:
         """Draw in each of the given strata, independently."""
         line, take, prob = Runs(self.layout.strata.counts[strata]), self.take[strata], None
+        first = self.layout.strata.member[strata]
         if self.recipe.method == "systematic":
             places = choose.systematic(line, take, rng)
         elif self.values is None:
@@ -100,26 +117,43 @@ class StagePlan:
             method = choose.with_replacement if self.recipe.replace else choose.without_replacement
             places = method(line, take, rng)
         elif self.scale is None:
-            places, prob = choose.poisson(self.values, strata, rng)
+            assert self.summary is not None
+            places, prob = choose.poisson(self.values, self.summary.largest, line, rng)
             take = np.diff(np.searchsorted(places, line.member), append=len(places))
         elif self.recipe.replace:
-            places, prob = choose.proportional_with_replacement(
-                self.values, strata, take, self.scale[strata], rng
-            )
+            places = choose.proportional_with_replacement(self._running_total, first, line, take, rng)
         else:
-            places, prob = choose.proportional_to_size(
-                self.values, strata, line, take, self.scale[strata], rng
-            )
+            return self._choose_by_size(strata, rng)
         drawn = Runs(take)
-        units = places + drawn.spread(self.layout.strata.member[strata] - line.member)
+        units = places + drawn.spread(first - line.member)
+        if self.scale is not None:
+            prob = self.expected[units]
         return Choice(self, strata, drawn, units, prob)
+
+    def _choose_by_size(self, strata: Array, rng: np.random.Generator) -> Choice:
+        assert self.values is not None and self.scale is not None
+        shuffled, starts = strata, 1
+        if self.starts > 1:
+            reps = len(strata) // len(self.take)
+            shuffled, starts = strata[: -(-reps // self.starts) * len(self.take)], min(reps, self.starts)
+        line, take = Runs(self.layout.strata.counts[shuffled]), self.take[shuffled]
+        places, prob = choose.proportional_to_size(
+            self.values, shuffled, line, take, self.scale[shuffled], rng, starts
+        )
+        units = places + Runs(take).spread(self.layout.strata.member[shuffled] - line.member)
+        drawn = Runs(self.take[strata])
+        return Choice(self, strata, drawn, units.ravel()[: drawn.length], prob.ravel()[: drawn.length])
 
 
 def plan_stage(layout: Layout, take: Array | None = None) -> StagePlan:
     """Work out a stage's probabilities; `take` overrides its allocation."""
     recipe = layout.recipe
-    if recipe.method == "poisson":
-        return _plan_poisson(layout)
+    if recipe.rate is not None:
+        return StagePlan(layout, layout.strata.counts * recipe.rate)
+    if recipe.prob is not None:
+        probs = _probabilities(layout, recipe.prob)
+        summary = choose.Summary.of(probs, 1)
+        return StagePlan(layout, summary.totals, probs, summary)
     take = layout.take() if take is None else take
     if recipe.size is None:
         return StagePlan(layout, take)
@@ -127,34 +161,34 @@ def plan_stage(layout: Layout, take: Array | None = None) -> StagePlan:
         sizes: UnitValues = HeldValues(layout.strata, layout.unit_cells.sum(layout.cell_sizes))
     else:
         sizes = layout.census.row_values(recipe.size, "size", layout.strata)
-    everywhere = np.arange(len(take))
-    if empty := sizes.scan(everywhere, lambda _, __, size: int((size == 0).sum()), operator.add):
+    if (layout.above or recipe.replace) and not isinstance(sizes, HeldValues):
         raise SurveyError(
-            f"size: column {recipe.size!r} is 0 for {counted(empty, 'unit')}, which could never "
-            "be drawn. Drop them from the frame, or give them a small size with .clip(lower=...)."
+            "Drawing rows by size with replacement, or within clusters, needs the size column in "
+            "memory. Draw them without replacement in the first stage, or pass frame.compute()."
         )
-    totals = layout.stratum_cells.sum(layout.cell_sizes)
-    scale = take / totals if recipe.replace else choose.size_scales(sizes, take, totals)
-    return StagePlan(layout, take, sizes, scale)
+    summary = choose.Summary.of(sizes, len(take))
+    if summary.zeros:
+        raise SurveyError(
+            f"size: column {recipe.size!r} is 0 for {counted(summary.zeros, 'unit')}, which could "
+            "never be drawn. Drop them from the frame, or give them a small size with "
+            ".clip(lower=...)."
+        )
+    scale = take / summary.totals if recipe.replace else choose.size_scales(sizes, take, summary)
+    return StagePlan(layout, take, sizes, summary, scale)
 
 
-def _plan_poisson(layout: Layout) -> StagePlan:
-    recipe = layout.recipe
-    if recipe.prob is None:
-        return StagePlan(layout, layout.strata.counts * recipe.rate)
-    moments = layout.census.moments(recipe.prob, "prob")
-    if not recipe.cluster:
-        probs = layout.census.row_values(recipe.prob, "prob", layout.strata)
-        return StagePlan(layout, moments.total, probs)
+def _probabilities(layout: Layout, name: Name) -> UnitValues:
+    if not layout.recipe.cluster:
+        return layout.census.row_values(name, "prob", layout.strata)
+    moments = layout.census.moments(name, "prob")
     varying = moments.squares > 1e-18 * moments.n
     if varying.any():
         raise SurveyError(
-            f"prob: column {recipe.prob!r} varies within {listed(recipe.cluster)} "
+            f"prob: column {name!r} varies within {listed(layout.recipe.cluster)} "
             f"{listed(layout.census.cells.labels()[varying], 3)}. A cluster is kept or lost "
             "whole, so give all its rows one probability."
         )
-    by_unit = moments.mean.clip(max=1)
-    return StagePlan(layout, layout.strata.sum(by_unit), HeldValues(layout.strata, by_unit))
+    return HeldValues(layout.strata, moments.mean.clip(max=1))
 
 
 @dataclass(frozen=True)
@@ -227,19 +261,11 @@ class Plan:
     def unreachable(self) -> float:
         """Give the share of the frame's rows that have probability 0."""
         stage = self.stages[0]
-        if stage.recipe.prob is None or stage.values is None:
+        if stage.summary is None or not stage.summary.zeros:
             return 0.0
         rows = stage.layout.rows
-
-        def count(_: Array, unit: Array, prob: Array) -> int:
-            return int(rows.counts[unit[prob == 0]].sum())
-
-        return stage.values.scan(np.zeros(1, np.intp), count, operator.add) / rows.length
-
-    @property
-    def effort(self) -> int:
-        """The most units that one draw looks at beyond those it takes."""
-        return max((s.layout.strata.length for s in self.stages if s.values is not None), default=0)
+        lost = rows.counts[stage.expected == 0].sum() if stage.recipe.cluster else stage.summary.zeros
+        return float(lost / rows.length)
 
     @cached_property
     def expected(self) -> Array:
