@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc
+import scipy
 
 from surveysel.analysis.table import Options, estimate, prepare
 from surveysel.core import checks
@@ -125,8 +125,8 @@ def chisq_test(
         shares, covariance = own.covariance()
         table = shares.reshape(problem.term_labels.levshape)
         statistic, df_num = _rao_scott(table, covariance, group.groups.length)
-        df_den = df_num * next(own.groups()).degrees_of_freedom().item()
-        tests.append((statistic, df_num, df_den, fdtrc(df_num, df_den, statistic)))
+        df_den = df_num * own.only.degrees_of_freedom().item()
+        tests.append((statistic, df_num, df_den, scipy.special.fdtrc(df_num, df_den, statistic)))
     labels = (
         pd.Index([f"{rows}:{columns}"], name="term") if problem.labels is None else problem.labels
     )

@@ -1,5 +1,6 @@
 """From a statistic on a sample to its standard errors, degrees of freedom and design effects."""
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,12 +47,22 @@ class Estimation:
         return WholeSample(self.design, self.design.nesting, self.rules.single_unit)
 
     def groups(self) -> Iterator["Groups"]:
-        for members, statistic, batch in self.problem.batches(CHUNK):
-            yield Groups(self, members, statistic, batch)
+        if self.problem.groups.size == 1:
+            yield self.only
+        else:
+            yield from (Groups(self, *batch) for batch in self.problem.batches(CHUNK))
+
+    @cached_property
+    def only(self) -> "Groups":
+        """The group of a problem that has just one."""
+        # A weak reference avoids a cycle, which would keep a large fit in memory.
+        return Groups(weakref.proxy(self), *next(self.problem.batches(CHUNK)))
 
     @cached_property
     def replicated(self) -> list[Spread]:
         """By group: the spread of the replicates' estimates."""
+        if self.problem.groups.size == 1:
+            return replicate_spreads(self.design, [(self.only.fit, self.problem.rows)])
         fits = []
         for group in self.problem.separately():
             weights = self.design.weights if group.rows is None else self.design.weights[group.rows]
@@ -71,8 +82,7 @@ class Estimation:
 
     def covariance(self) -> tuple[Array, Array]:
         """Give the estimates of a problem with one group, and their covariance matrix."""
-        (group,) = self.groups()
-        return group.fit.estimate[0], covariance(group.spreads())
+        return self.only.fit.estimate[0], covariance(self.only.spreads())
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from surveysel.analysis.table import Options, estimate
-from surveysel.core.checks import Keys, Name, check_frame
+from surveysel.core.checks import Keys, Name
 from surveysel.core.random import Seed
 from surveysel.estimators.estimand import Where
 from surveysel.estimators.expression import caller_namespace
@@ -111,8 +111,6 @@ def glm(
     """
     from surveysel.analysis.results import fit_results  # statsmodels is slow to import
 
-    # The results outlive this call, so they must not see later edits to the data.
-    data = check_frame(data, "data").copy()
     estimand = Request(data, caller_namespace(), by, where).regression(
         formula, family, offset, exposure
     )

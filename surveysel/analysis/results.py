@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +27,7 @@ from surveysel.estimators.estimand import Estimand
 from surveysel.estimators.formula import describe
 from surveysel.estimators.regression import Regression
 from surveysel.estimators.requests import Model
+from surveysel.estimators.statistic import Refit
 from surveysel.variance.intervals import t_quantile
 
 
@@ -45,10 +47,19 @@ def fit_results(estimand: Estimand, data: pd.DataFrame, options: Options) -> Any
     return fits
 
 
+def _detached(estimation: Estimation) -> Estimation:
+    """Copy what may be a view of the user's data, so that later edits cannot reach the results."""
+    problem, regression = estimation.problem, estimation.problem.statistic
+    assert isinstance(regression, Regression)
+    regression = replace(regression, y=regression.y.copy())
+    problem = replace(problem, statistic=regression, variables=deepcopy(problem.variables))
+    return replace(estimation, design=deepcopy(estimation.design), problem=problem)
+
+
 class _Described:
     """What statsmodels reads from a results object's `model`."""
 
-    def __init__(self, model: Model, regression: Regression) -> None:
+    def __init__(self, model: Model, regression: Any) -> None:
         self._model, self._regression = model, regression
         self.formula, self.family = model.formula.text, model.family.statsmodels()
         self.endog_names, self.exog_names = model.formula.responses[0].label, regression.terms
@@ -100,14 +111,14 @@ class SurveyResults(LikelihoodModelResults):  # type: ignore[misc]
         basis = np.eye(len(table)) if regression.basis is None else regression.basis
         matrix = basis @ self._inner[1] @ basis.T
         names = pd.Index(regression.terms)
+        self._estimation = _detached(estimation.of(estimation.only.fit.nearby(Refit())))
         super().__init__(
-            _Described(model, regression),
+            _Described(model, self._estimation.problem.statistic),
             pd.Series(table["estimate"].to_numpy(), names),
             pd.DataFrame(matrix, names, names),
             use_t=True,
         )
         self._model, self._table, self._basis = model, table, basis
-        self._estimation = replace(estimation)  # without its cached arrays
         self.family, self.cov_type = self.model.family, "survey"
         self.nobs, self.df_resid = int(table["n"].iloc[0]), table["df"].min().item()
         self.df_model = len(table) - (() in model.formula.terms)

@@ -18,19 +18,21 @@ class Grouping:
     """Assigns each element on an array's last axis to one of `size` groups."""
 
     def __init__(self, codes: Array, size: int) -> None:
-        self._codes = codes
+        self.narrow = codes  # in any integer type; `codes` widens them for indexing
         self.size = size
         self.length = len(codes)
 
     @cached_property
     def codes(self) -> Array:
         """The group of each element."""
-        return self._codes.astype(np.intp, copy=False)
+        return self.narrow.astype(np.intp, copy=False)
 
     @cached_property
     def counts(self) -> Array:
         """The number of elements in each group."""
-        return np.bincount(self.codes, minlength=self.size)
+        parts = chunks(self.length, 1, max(CHUNK, 16 * self.size))
+        tallies = (np.bincount(self.narrow[part], minlength=self.size) for part in parts)
+        return sum(tallies, np.zeros(self.size, np.intp))
 
     @cached_property
     def member(self) -> Array:
@@ -57,10 +59,14 @@ class Grouping:
     def order(self) -> Array:
         """List the elements group by group, in their own order within each."""
         if self.size <= 2**16:  # numpy sorts narrow integers in linear time
-            narrow = self._codes.astype(np.min_scalar_type(self.size - 1), copy=False)
+            narrow = self.narrow.astype(np.min_scalar_type(self.size - 1), copy=False)
             return np.argsort(narrow, kind="stable")
         packed: Array = np.sort((self.codes << 32) | np.arange(self.length))
         return packed & (2**32 - 1)
+
+    def split(self) -> list[Array]:
+        """List each group's elements."""
+        return np.split(self.order(), np.cumsum(self.counts)[:-1])
 
 
 class Runs(Grouping):
@@ -70,6 +76,10 @@ class Runs(Grouping):
         self.counts = counts
         self.size = len(counts)
         self.length = int(counts.sum())
+
+    @property
+    def narrow(self) -> Array:  # type: ignore[override]
+        return self.codes
 
     @cached_property
     def codes(self) -> Array:
@@ -125,12 +135,6 @@ def renumber(codes: Array, bound: int) -> tuple[Grouping, Array]:
     if len(present) < bound:
         codes = (np.cumsum(seen) - 1).take(codes)
     return Grouping(codes, len(present)), present
-
-
-def runs_of(codes: Array) -> Runs:
-    """Group sorted codes into runs of equal value."""
-    starts = np.flatnonzero(codes[1:] != codes[:-1]) + 1
-    return Runs(np.diff(starts, prepend=0, append=len(codes)))
 
 
 @dataclass(frozen=True)

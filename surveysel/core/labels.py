@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,12 +37,19 @@ def encode(series: "pd.Series[Any]", *, category_order: bool = False) -> tuple[A
         seen[codes] = True
         kept = np.flatnonzero(seen[:-1])
     else:
-        codes, labels = pd.factorize(series)
+        codes, uniques = series.array.factorize()
+        labels = (
+            pd.Index(np.asarray(uniques), dtype=object)
+            if _is_text(series.dtype)
+            else pd.Index(uniques)
+        )
         kept, category_order = np.arange(len(labels)), False
-    if labels.dtype.kind in "OU":
-        kept = kept[~_blank(labels[kept])]
-    if not category_order and not labels.is_monotonic_increasing:
-        kept = kept[np.argsort(pd.factorize(labels[kept], sort=True)[0])]
+    if _is_text(labels.dtype):
+        names = labels.tolist()
+        filled = [k for k in kept.tolist() if not isinstance(names[k], str) or names[k].strip()]
+        kept = np.array(filled if category_order else _sorted(filled, names), np.intp)
+    elif not category_order:
+        kept = kept[labels[kept].argsort()]
     if not np.array_equal(kept, np.arange(len(labels))):
         recode = np.full(len(labels) + 1, -1, np.min_scalar_type(-len(labels) - 1))
         recode[kept] = np.arange(len(kept))
@@ -48,12 +57,21 @@ def encode(series: "pd.Series[Any]", *, category_order: bool = False) -> tuple[A
     return codes, _simplest(labels)
 
 
-def _blank(labels: pd.Index) -> Array:
-    return np.asarray(labels.astype(str).str.strip() == "")
+def _is_text(dtype: Any) -> bool:
+    return dtype.kind in "OU" and not isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype)
+
+
+def _sorted(places: list[int], names: list[Any]) -> list[int]:
+    try:
+        return sorted(places, key=names.__getitem__)
+    except TypeError:  # numbers among text
+        return sorted(places, key=lambda k: repr(names[k]))
 
 
 def _simplest(labels: pd.Index) -> pd.Index:
     """Undo the dtypes that missing values force on a column: 2.0 is the label 2."""
+    if labels.dtype == object and labels.inferred_type == "string":
+        return labels
     if labels.dtype == object or (labels.dtype.kind in "fiub" and labels.dtype != np.float64):
         labels = pd.Index(labels.tolist(), tupleize_cols=False)
     if labels.dtype == np.float64:
@@ -90,6 +108,8 @@ class Cells:
     def labels(self, names: Sequence[Name] | None = None) -> pd.Index:
         """Label each cell, by all its keys or by some."""
         names = self.names if names is None else names
+        if len(self.names) == 1:
+            return self.levels[0].rename(names[0])
         keys = [self.names.index(name) for name in names]
         return label_index([self.levels[k].take(self.codes[k]) for k in keys], names)
 
@@ -146,7 +166,7 @@ def positions_in(known: pd.Index, wanted: pd.Index) -> Array:
     """Find labels among unique labels, or give -1. Equal numbers match, whatever the dtype."""
     if known.nlevels != wanted.nlevels:
         return np.full(len(wanted), -1)
-    if known.nlevels > 1 or known.dtype == wanted.dtype:
+    if known.nlevels > 1 or (known.dtype == wanted.dtype and len(known) > _MOST_CATEGORIES):
         return known.get_indexer(wanted)
     position = {label: i for i, label in enumerate(known.tolist())}
     return np.array([position.get(label, -1) for label in wanted.tolist()], np.intp)
@@ -185,18 +205,22 @@ def read_by_label(given: object, names: Sequence[Name], argument: str) -> tuple[
             f"{'an empty ' if isinstance(given, Mapping | pd.Series) else ''}"
             f"{type(given).__name__}. From a table, use table.set_index(keys)[column]."
         )
-    series = given if isinstance(given, pd.Series) else pd.Series(dict(given))
-    labels = series.index
+    if isinstance(given, pd.Series):
+        labels, entries = given.index, given.tolist()
+    else:
+        labels, entries = pd.Index(list(given), dtype=object), list(given.values())
     if isinstance(labels, pd.MultiIndex):
         if labels.nlevels == 1:
             labels = labels.get_level_values(0)
         elif set(labels.names) == set(names):
             labels = labels.reorder_levels(list(names))
-    values = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    values = np.array(
+        [entry if isinstance(entry, Real | Decimal) else np.nan for entry in entries], float
+    )
     bad = ~(np.isfinite(values) & (values >= 0))
     if bad.any():
         raise SurveyError(
-            f"{argument} must hold numbers from 0 up, but has {listed(series[bad], 3)} for "
+            f"{argument} must hold numbers from 0 up, but has {listed(np.array(entries, object)[bad], 3)} for "
             f"{listed(labels[bad], 3)}. Correct those values."
         )
     return labels, values
@@ -205,6 +229,8 @@ def read_by_label(given: object, names: Sequence[Name], argument: str) -> tuple[
 def values_for(given: object, wanted: pd.Index, argument: str, table: str, remedy: str) -> Array:
     """Read numbers by label, in the order of `wanted`. Zeros for absent labels are harmless."""
     labels, values = read_by_label(given, list(wanted.names), argument)  # type: ignore[arg-type]
-    kept = (values > 0) | (positions_in(wanted, labels) >= 0)
-    ordered: Array = values[kept][align(labels[kept], wanted, argument, f"the {table}", remedy)]
+    if not values.all():
+        kept = (values > 0) | (positions_in(wanted, labels) >= 0)
+        labels, values = labels[kept], values[kept]
+    ordered: Array = values[align(labels, wanted, argument, f"the {table}", remedy)]
     return ordered

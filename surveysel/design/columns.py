@@ -98,7 +98,7 @@ def attach(
         columns |= published or {f"_rep_{r}": data[f"_rep_{r}"] for r in design.replicates}
     else:
         columns |= {f"_rep_{name}": _narrow(values) for name, values in design.replicates.items()}
-    text = pd.Index([recipe.to_text()])
+    text = pd.Index([recipe.to_text()], dtype=object)
     columns["_design"] = pd.Categorical.from_codes(np.zeros(len(data), np.int8), text)
     # Views of the user's own columns are copied, so that no later edit reaches the design.
     owned = {k: v.copy() if getattr(v, "base", None) is not None else v for k, v in columns.items()}
@@ -170,7 +170,8 @@ def _read_recipe(data: pd.DataFrame, argument: str) -> Recipe:
         )
     texts = _lookup(data, "_design")
     values = texts.array.codes if isinstance(texts.dtype, pd.CategoricalDtype) else texts.array  # type: ignore[attr-defined]
-    if pd.isna(texts.iloc[0]) or not np.all(pd.array(values == values[0]).fillna(False)):
+    text = texts.array[0]
+    if pd.isna(text) or texts.hasnans or not (values == values[0]).all():
         if strangers := texts.isna().sum():
             raise SurveyError(
                 f"{argument} has {counted(strangers, 'row')} with no design, as after an outer "
@@ -180,7 +181,7 @@ def _read_recipe(data: pd.DataFrame, argument: str) -> Recipe:
             f"{argument} joins rows of {texts.nunique()} different samples, whose weights "
             "cannot be added. Analyse each alone, or describe the pooled design with declare()."
         )
-    return Recipe.from_text(texts.iloc[0])
+    return Recipe.from_text(text)
 
 
 def _lookup(data: pd.DataFrame, name: str) -> pd.Series:

@@ -11,7 +11,7 @@ from surveysel.core.errors import FitError, listed, warn
 from surveysel.efficiency.population import FramedDesign
 from surveysel.efficiency.prediction import Prediction, predict
 from surveysel.efficiency.simulation import Inference, Simulation, run
-from surveysel.estimators.statistic import Failure, Statistic
+from surveysel.estimators.statistic import Failure, Refit, Statistic
 
 # A prediction and its simulation disagree when they are this many Monte Carlo standard
 # errors apart, and one is more than this many times the other.
@@ -101,4 +101,4 @@ def population_values(statistic: Statistic, length: int) -> tuple[Array, Statist
     fit = statistic.fit(np.ones((1, length)))
     if fit.failure.all():
         raise FitError(f"The frame itself cannot be fitted: {Failure(fit.failure.max()).cause}.")
-    return fit.estimate[0], statistic if fit.failure.any() else fit.nearby(False)
+    return fit.estimate[0], statistic if fit.failure.any() else fit.nearby(Refit())

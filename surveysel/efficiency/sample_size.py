@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import scipy
 
 from surveysel.core import checks
 from surveysel.core.arrays import Array
@@ -96,7 +96,7 @@ def sample_size(
         terms, level = ["mean"], np.array([mean or 0.0])
         variance = np.array([checks.number_between(sd, "sd", 0) ** 2])
     if cv is None:
-        z = ndtri(1 - checks.number_between(alpha, "alpha", 0, 1) / 2)
+        z = scipy.special.ndtri(1 - checks.number_between(alpha, "alpha", 0, 1) / 2)
         wanted = np.full(len(terms), checks.number_between(margin, "margin", 0) / z)
     else:
         wanted = checks.number_between(cv, "cv", 0) * level

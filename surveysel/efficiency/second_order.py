@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expi
+import scipy
 
 from surveysel.core.arrays import Array, divide
 from surveysel.efficiency.fluctuation import Fluctuation
@@ -92,6 +92,6 @@ def _exact_over_second_order(relative_variance: Array) -> Array:
     with an empty cell gives no estimate.
     """
     mean = divide(1.0, relative_variance, np.inf).clip(1e-3, 500)
-    inverse = (expi(mean) - np.log(mean) - np.euler_gamma) / np.expm1(mean)
+    inverse = (scipy.special.expi(mean) - np.log(mean) - np.euler_gamma) / np.expm1(mean)
     ratio: Array = (mean * inverse - 1) * mean
     return ratio

@@ -33,11 +33,14 @@ def moments(x: Array, weights: Array) -> Array:
 
 def gram(x: Array, weights: Array) -> Array:
     """Compute X'WX, of shape (batch, columns, columns)."""
-    if x.shape[1] == 1 and len(weights) > len(x):
+    if x.shape[1] == 1 and len(weights) > len(x) and len(x) < 64:
         # Many weightings of the same rows share the products of the columns.
+        left, right = np.triu_indices(len(x))
+        products = np.empty((len(left), x.shape[-1]))
+        for j, start in enumerate(np.flatnonzero(left == right)):
+            np.multiply(x[j:, 0], x[j], out=products[start : start + len(x) - j])
         result = np.empty((len(weights), len(x), len(x)))
-        for j in range(len(x)):
-            result[:, j, j:] = result[:, j:, j] = weights @ (x[j:, 0] * x[j]).T
+        result[:, left, right] = result[:, right, left] = weights @ products.T
         return result
     each: Array = (x * weights).swapaxes(0, 1) @ x.transpose(1, 2, 0)
     return each

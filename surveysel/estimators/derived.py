@@ -9,7 +9,7 @@ from surveysel.core import checks
 from surveysel.core.arrays import Array, gather
 from surveysel.estimators import algebra
 from surveysel.estimators.regression import Regression
-from surveysel.estimators.statistic import Failure, Fit, Statistic
+from surveysel.estimators.statistic import Failure, Fit, Refit, Statistic
 from surveysel.estimators.sums import Ratio
 
 
@@ -66,7 +66,7 @@ class Domains(Statistic):
             np.hstack([fit.estimate for fit in fits]),
             np.hstack([fit.failure for fit in fits]),
             influence,
-            lambda smooth: Domains([fit.nearby(smooth) for fit in fits], self.member),
+            lambda refit: Domains([fit.nearby(refit) for fit in fits], self.member),
             interval,
             parts=list(zip(fits, masks, strict=True)),
         )
@@ -74,7 +74,7 @@ class Domains(Statistic):
 
 def _like(taken: Statistic, part: Statistic, index: Array | None) -> Statistic:
     if isinstance(taken, Regression) and isinstance(part, Regression):
-        return replace(taken, start=part.start)
+        return replace(taken, start=part.start, slack=part.slack)
     return part.take(index)
 
 
@@ -118,7 +118,7 @@ class Contrast(Statistic):
             np.where(undefined, np.nan, estimate),
             undefined * np.where(cause > 0, cause, Failure.UNDEFINED),
             influence,
-            lambda smooth: replace(self, inner=fit.nearby(smooth)),
+            lambda refit: replace(self, inner=fit.nearby(refit)),
         )
 
     def _jacobian(self, estimate: Array) -> Array:
@@ -165,8 +165,8 @@ class Margins(Statistic):
                 )
             return values
 
-        def nearby(smooth: bool) -> Statistic:
-            return replace(self, model=fit.nearby(smooth))  # type: ignore[arg-type]
+        def nearby(refit: Refit) -> Statistic:
+            return replace(self, model=fit.nearby(refit))  # type: ignore[arg-type]
 
         failure = np.broadcast_to(fit.failure[:, :1], average.estimate.shape)
         return Fit(average.estimate, failure, influence, nearby)

@@ -43,7 +43,11 @@ class Problem:
             return terms
         outer = self.labels.repeat(len(terms))
         inner = terms[np.tile(np.arange(len(terms)), len(self.labels))]
-        keys = [part.get_level_values(k) for part in (outer, inner) for k in range(part.nlevels)]
+        keys = [
+            part.get_level_values(k).infer_objects()
+            for part in (outer, inner)
+            for k in range(part.nlevels)
+        ]
         codes, levels = zip(*(key.factorize() for key in keys), strict=True)
         return pd.MultiIndex(
             levels, codes, names=[key.name for key in keys], verify_integrity=False
@@ -65,7 +69,7 @@ class Problem:
         if self.labels is None:
             yield self
             return
-        for own in np.split(self.groups.order(), np.cumsum(self.groups.counts)[:-1]):
+        for own in self.groups.split():
             yield replace(
                 self,
                 statistic=self.statistic.take(own[None]),

@@ -95,7 +95,9 @@ class Factor:
                 variable = Variable("number", np.asarray(value, float).T)
             else:
                 variable = Variable.read(pd.Series(value))
-        if not all_finite(variable.values) or (variable.levels is not None and variable.missing.any()):
+        if not all_finite(variable.values) or (
+            variable.levels is not None and variable.missing.any()
+        ):
             good = np.isfinite(variable.values) & ~variable.missing
             bad = (~np.atleast_2d(good)).any(axis=0).sum()
             raise SurveyError(

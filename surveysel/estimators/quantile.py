@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from surveysel.core.arrays import Array, divide, dot, gather
-from surveysel.estimators.statistic import Failure, Fit, Statistic
+from surveysel.estimators.statistic import Failure, Fit, Refit, Statistic
 from surveysel.estimators.sums import Ratio, on_a_constant
 
 
@@ -61,8 +61,8 @@ class Quantile(Statistic):
             upper = np.where(share + margin > 1 + 1e-12, np.nan, invert(share + margin))
             return (upper - lower) / (2 * t), lower, upper
 
-        def nearby(smooth: bool) -> Statistic:
-            return Ratio(self.terms, estimate.T[..., None] + shifts()) if smooth else self
+        def nearby(refit: Refit) -> Statistic:
+            return Ratio(self.terms, estimate.T[..., None] + shifts()) if refit.smooth else self
 
         failure = np.isnan(estimate) * Failure.EMPTY
         return Fit(

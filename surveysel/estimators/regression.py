@@ -14,6 +14,7 @@ _MOST_STEPS = 100
 _TOLERANCE = 1e-9  # on the linear predictor, relative to its size
 # Under separation a coefficient's information vanishes; this is how far it may fall.
 _VANISHED = 1e12
+_SETTLED = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Regression(Statistic):
     average: float = 0.0  # of the response
     size: float = 1.0  # of the linear predictor
     start: Array | None = None
+    slack: float = 0.0
     tested = True
+    batches_well = True
     reduces_bias = True
 
     @classmethod
@@ -69,7 +72,7 @@ class Regression(Statistic):
             beta if self.basis is None else beta @ self.basis.T,
             np.broadcast_to(failure[:, None], beta.shape),
             lambda: self.influence(beta, weights, inverse),
-            lambda _: replace(self, start=beta[0]),
+            lambda refit: replace(self, start=beta[0], slack=refit.slack),
             culprits=culprits,
             as_regression=lambda: self._as_regression(beta),
         )
@@ -125,6 +128,14 @@ class Regression(Statistic):
                 running += part
         return sums
 
+    def _score(self, beta: Array, weights: Array) -> Array:
+        total = np.zeros(beta.shape)
+        for block in self._blocks(weights):
+            score = self.scoring(beta, block)[0]
+            score *= weights[:, block]
+            total += algebra.moments(self.x[..., block], score)
+        return total
+
     def _members(self, members: Array) -> "Regression":
         if self.x.shape[1] == 1:
             return self
@@ -142,13 +153,20 @@ class Regression(Statistic):
         beta = step.copy() if start is None else start + step
         metric = first / (total * self.size**2)[:, None, None]
         last = np.sqrt(np.einsum("bj,bjk,bk->b", step, metric, step)) * (start is not None)
+        tolerance = np.fmax(_TOLERANCE, self.slack * last)
         model, active, going = self, np.arange(len(weights)), failure == Failure.DIVERGED
+        information, settled = first, (last > 0) & (last < _SETTLED)
         for turn in range(_MOST_STEPS):
             if not going.all():
                 model, weights, active = model._members(going), weights[going], active[going]
+                information, settled = information[going], settled[going]
             if not len(active):
                 break
-            score, information, _ = model._sums(beta[active], weights)
+            # Near the solution the information barely moves, and it is the costly part.
+            if not (
+                settled.all() and np.isfinite(score := model._score(beta[active], weights)).all()
+            ):
+                score, information, _ = model._sums(beta[active], weights)
             valid = np.isfinite(score).all(-1) & np.isfinite(information).all((1, 2))
             if turn == 0 and start is None and not valid.all():
                 step[active] -= model._flat_fit(weights)
@@ -161,8 +179,9 @@ class Regression(Statistic):
             lost = self._variances(inverse) / first_variance[active]
             change = np.sqrt(np.einsum("bj,bjk,bk->b", step[active], metric[active], step[active]))
             # Steps shrink at least geometrically, so their ratio bounds the next one.
-            done = valid & (change * np.fmin(1, change / last[active]) < _TOLERANCE)
+            done = valid & (change * np.fmin(1, change / last[active]) < tolerance[active])
             vanished = (lost > _VANISHED).any(-1) | algebra.singular(inflation).any(-1)
+            settled = valid & (change < _SETTLED * np.minimum(1, 2 * last[active]))
             culprits[active], last[active] = lost > np.sqrt(_VANISHED), change * valid
             failure[active[done]] = Failure.NONE
             if self.family.name in ("binomial", "poisson"):

@@ -39,6 +39,13 @@ class Failure(IntEnum):
         }[self]
 
 
+class Refit(NamedTuple):
+    """How a statistic is about to be fitted again, to weights near the present ones."""
+
+    smooth: bool = False  # a step function, such as a quantile, must give its linearisation
+    slack: float = 0.0  # the error allowed, as a share of the distance from the present fit
+
+
 class Linear(NamedTuple):
     """A fit seen as weighted least squares, which a mean is too."""
 
@@ -55,13 +62,13 @@ class Fit:
 
     `influence` computes a new array (terms, batch, rows): the derivative of each estimate
     with respect to each row's weight. `nearby`, for a batch of one, gives the statistic
-    prepared for weights close to these; its argument asks for a smooth version.
+    prepared for a refit.
     """
 
     estimate: Array
     failure: Array
     influence: Callable[[], Array]
-    nearby: Callable[[bool], "Statistic"]
+    nearby: Callable[[Refit], "Statistic"]
     interval: Interval | None = None
     culprits: Array | None = None  # the terms to blame for a failure
     as_regression: Callable[[], Linear] | None = None
@@ -80,6 +87,7 @@ class Statistic(ABC):
     lost_df = 0  # degrees of freedom used up, beyond the one that a mean uses
     tested = False  # whether 0 is a natural null value, so that tables show p-values
     is_total = False
+    batches_well = False  # whether many weightings of the same rows share much of their work
     reduces_bias = False  # whether it is offered with bias-reduced linearisation
 
     @property

@@ -60,7 +60,7 @@ class Variable:
     def series(self) -> "pd.Series[Any]":
         """Offer the values to an expression. Numbers are floats, so they cannot overflow."""
         if self.levels is None:
-            return pd.Series(self.values.astype(bool) if self.kind == "boolean" else self.values)
+            return pd.Series(self.values.astype(bool if self.kind == "boolean" else float))
         if self.kind == "category":
             return pd.Series(pd.Categorical.from_codes(self.values, self.levels, self.ordered))
         return pd.Series(self.levels.take(self.values))

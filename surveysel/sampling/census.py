@@ -18,6 +18,7 @@ from surveysel.core.labels import Cells, cells_of
 from surveysel.design.recipe import StageRecipe
 
 T = TypeVar("T")
+_BLOCK = 2**16  # rows that sort within the cache
 
 
 class Moments(NamedTuple):
@@ -79,7 +80,9 @@ class HeldValues(NamedTuple):
         def visited(part: slice) -> T:
             runs = Runs(np.diff(np.append(line.member, line.length).clip(part.start, part.stop)))
             places = np.arange(part.start, part.stop)
-            return visit(runs, places, self.values[places + runs.spread(shift) if shift.any() else part])
+            return visit(
+                runs, places, self.values[places + runs.spread(shift) if shift.any() else part]
+            )
 
         return reduce(merge, map(visited, chunks(line.length, 1, 2**19)))
 
@@ -163,21 +166,41 @@ class PandasCensus:
             rows = self.order[rows]
         elif self.cells.names:
             rows = locate(self.cells.rows, rows)
-        by_position = np.argsort(rows)
+        by_position = Grouping(rows, len(self.frame)).order()
         return self.frame.take(rows[by_position]), by_position
 
 
 def locate(cells: Grouping, rows: Array) -> Array:
-    """Find the positions of numbered rows, sorting only the cells that hold one."""
+    """Find the positions of numbered rows, without one large sort."""
+    if cells.size <= 2**8 and cells.length > _BLOCK:
+        blocks = [Grouping(cells.narrow[b], cells.size) for b in chunks(cells.length, 1, _BLOCK)]
+        pieces = Grouping(np.tile(np.arange(cells.size), len(blocks)), cells.size)
+        numbers = by_part(pieces, np.concatenate([block.counts for block in blocks]), rows)
+        owners = Grouping(numbers // _BLOCK, len(blocks))
+        positions = numbers // _BLOCK * _BLOCK
+        for block, own in zip(blocks, owners.split(), strict=True):
+            positions[own] += block.order()[numbers[own] % _BLOCK]
+        return positions
+    # Sort only the cells that hold a wanted row.
     numbered = Runs(cells.counts)
     cell = np.searchsorted(numbered.member, rows, "right") - 1
     wanted = np.zeros(cells.size, bool)
     wanted[cell] = True
-    kept = Runs(cells.counts * wanted)
-    if 2 * kept.length > cells.length:
-        positions: Array = cells.order()[rows]
-        return positions
     candidates = np.flatnonzero(cells.spread(wanted))
-    order = Grouping(cells.codes[candidates], cells.size).order()
-    positions = candidates[order[rows + (kept.member - numbered.member)[cell]]]
+    order = Grouping(cells.narrow[candidates], cells.size).order()
+    positions = candidates[
+        order[rows + (Runs(cells.counts * wanted).member - numbered.member)[cell]]
+    ]
     return positions
+
+
+def by_part(pieces: Grouping, counts: Array, rows: Array) -> Array:
+    """Renumber rows part by part of the frame, and cell by cell within each part.
+
+    A piece is one cell's rows in one part. `pieces` gives their cells, in that new order.
+    """
+    order = pieces.order()
+    by_cell = Runs(counts[order])
+    piece = np.searchsorted(by_cell.member, rows, "right") - 1
+    numbers: Array = Runs(counts).member[order[piece]] + rows - by_cell.member[piece]
+    return numbers

@@ -121,7 +121,9 @@ class StagePlan:
             places, prob = choose.poisson(self.values, self.summary.largest, line, rng)
             take = np.diff(np.searchsorted(places, line.member), append=len(places))
         elif self.recipe.replace:
-            places = choose.proportional_with_replacement(self._running_total, first, line, take, rng)
+            places = choose.proportional_with_replacement(
+                self._running_total, first, line, take, rng
+            )
         else:
             return self._choose_by_size(strata, rng)
         drawn = Runs(take)
@@ -135,14 +137,19 @@ class StagePlan:
         shuffled, starts = strata, 1
         if self.starts > 1:
             reps = len(strata) // len(self.take)
-            shuffled, starts = strata[: -(-reps // self.starts) * len(self.take)], min(reps, self.starts)
+            shuffled, starts = (
+                strata[: -(-reps // self.starts) * len(self.take)],
+                min(reps, self.starts),
+            )
         line, take = Runs(self.layout.strata.counts[shuffled]), self.take[shuffled]
         places, prob = choose.proportional_to_size(
             self.values, shuffled, line, take, self.scale[shuffled], rng, starts
         )
         units = places + Runs(take).spread(self.layout.strata.member[shuffled] - line.member)
         drawn = Runs(self.take[strata])
-        return Choice(self, strata, drawn, units.ravel()[: drawn.length], prob.ravel()[: drawn.length])
+        return Choice(
+            self, strata, drawn, units.ravel()[: drawn.length], prob.ravel()[: drawn.length]
+        )
 
 
 def plan_stage(layout: Layout, take: Array | None = None) -> StagePlan:
@@ -201,16 +208,22 @@ class Draws:
 
     @cached_property
     def weights(self) -> Array:
+        return 1 / self._expected
+
+    @cached_property
+    def _expected(self) -> Array:
         first, *later = (
             rows.spread(c.expected) for c, rows in zip(self.choices, self.unit_rows, strict=True)
         )
         for expected in later:
             first = first * expected
-        return 1 / first
+        return first
 
     @cached_property
     def prob(self) -> Array:
         """By row: the probability of appearing at least once."""
+        if not any(choice.stage.recipe.replace for choice in self.choices):
+            return self._expected
         prob = np.ones(self.batch.sets.length)
         for choice, rows in zip(self.choices[::-1], self.unit_rows[::-1], strict=True):
             prob = prob * rows.spread(choice.expected)
@@ -264,7 +277,9 @@ class Plan:
         if stage.summary is None or not stage.summary.zeros:
             return 0.0
         rows = stage.layout.rows
-        lost = rows.counts[stage.expected == 0].sum() if stage.recipe.cluster else stage.summary.zeros
+        lost = (
+            rows.counts[stage.expected == 0].sum() if stage.recipe.cluster else stage.summary.zeros
+        )
         return float(lost / rows.length)
 
     @cached_property

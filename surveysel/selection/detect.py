@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc
+import scipy
 
 from surveysel.analysis.estimation import Estimation
 from surveysel.analysis.table import Options, prepare, results
@@ -77,7 +77,7 @@ def selection_test(
     )
     estimation = prepare(estimand, data, Options(df=df, single_unit=single_unit))
     design, regression = estimation.design, estimation.problem.statistic
-    (group,) = estimation.groups()
+    group = estimation.only
     if np.ptp(group.weights) <= 1e-9 * group.weights.max():
         raise SurveyError(
             "All the rows in use have the same weight, so the two fits are the same and say "
@@ -145,7 +145,7 @@ def _joint(t: Array, correlation: Array, df: float, adjust: bool) -> list[float]
     rank, wald = kept.sum(), ((t @ vectors[:, kept]) ** 2 / values[kept]).sum()
     df_den = df - rank + 1 if adjust else df
     statistic = wald / rank * (df_den / df if adjust and df_den > 0 else 1)
-    return [statistic, df_den, fdtrc(rank, df_den, statistic)]
+    return [statistic, df_den, scipy.special.fdtrc(rank, df_den, statistic)]
 
 
 def _blind_spot(recipe: Recipe, formula: Formula) -> str | None:

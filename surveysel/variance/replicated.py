@@ -7,14 +7,19 @@ import numpy as np
 from surveysel.core.arrays import Array, renumber
 from surveysel.core.errors import FitError, warn
 from surveysel.design.columns import Design
-from surveysel.estimators.statistic import Failure, Fit, Statistic
+from surveysel.estimators.statistic import Failure, Fit, Refit, Statistic
 from surveysel.variance.linearised import Spread
 from surveysel.weighting.replicates import Resampling, replicates_of
 
 
 def replicate_spreads(design: Design, fits: Sequence[tuple[Fit, Array | None]]) -> list[Spread]:
     """Refit in every replicate. Each fit is a batch of one, on its rows of the sample."""
-    statistics = [(fit.nearby(True), rows) for fit, rows in fits]
+    assert design.recipe.replicates is not None
+    # Beside a bootstrap's Monte Carlo error of some percent, a thousandth is nothing.
+    random = (
+        design.recipe.replicates.method == "bootstrap" and not design.recipe.replicates.published
+    )
+    statistics = [(fit.nearby(Refit(smooth=True, slack=1e-3 * random)), rows) for fit, rows in fits]
     scales, refits = [np.empty(0)], []
     for scale, weights in _refits(design, statistics):
         scales.append(scale)
@@ -48,7 +53,7 @@ def _refits(
 ) -> Iterator[tuple[Array, Iterator[Fit]]]:
     recipe = design.recipe.replicates
     assert recipe is not None
-    sets = replicates_of(design)
+    sets = replicates_of(design, 2**24 if statistics[0][0].batches_well else 2**19)
     if not (recipe.published or design.steps):
         # A replicate scales whole units, so sums by unit serve in place of the rows.
         resampling, summed = Resampling(design), []
@@ -59,7 +64,7 @@ def _refits(
                 break
             summed.append((small, None if units.size == resampling.units.size else present))
         else:
-            statistics, sets = summed, resampling.factors(0)
+            statistics, sets = summed, resampling.factors(0, 2**19)
     for scale, weights in sets:
         yield (
             scale,

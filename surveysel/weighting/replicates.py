@@ -23,7 +23,6 @@ from surveysel.weighting.chain import Chain
 from surveysel.weighting.steps import Weights
 
 MAX_REPLICATES = 50_000
-_NUMBERS_AT_ONCE = 2**24
 
 
 def replicate(
@@ -172,7 +171,7 @@ class Resampling:
         room: Array = 1 - np.where(present, prob, line.spread(average))
         return room
 
-    def factors(self, cost: int) -> Iterator[tuple[Array, Array]]:
+    def factors(self, cost: int, budget: int) -> Iterator[tuple[Array, Array]]:
         """Give scales (replicates,) and factors (replicates, units), some replicates at a time."""
         recipe, (_, offsets, line) = self.design.recipe.replicates, self._strata
         assert recipe is not None and isinstance(recipe.scale, int | float)
@@ -181,7 +180,7 @@ class Resampling:
         rank = np.arange(line.length) - line.spread(line.member)
         deleted = np.flatnonzero(room > 0)
         count = len(deleted) if recipe.method == "jackknife" else recipe.count
-        for block in chunks(count, max(cost, 4 * line.length), _NUMBERS_AT_ONCE):
+        for block in chunks(count, max(cost, 4 * line.length), budget):
             reps = np.arange(block.start, block.stop)[:, None]
             if recipe.method == "jackknife":
                 unit = deleted[block]
@@ -217,10 +216,10 @@ class Resampling:
         return counts
 
 
-def replicates_of(design: Design) -> Iterator[tuple[Array, Array]]:
+def replicates_of(design: Design, budget: int = 2**19) -> Iterator[tuple[Array, Array]]:
     """Give scales (replicates,) and final weights (replicates, rows), some at a time."""
     chain = Chain.of(design)
-    for scales, base in _base_weights(design):
+    for scales, base in _base_weights(design, budget):
         trace, failed = chain.forward(base)
         if failed.any():
             raise FitError(
@@ -231,7 +230,7 @@ def replicates_of(design: Design) -> Iterator[tuple[Array, Array]]:
         yield scales, trace[-1].values if design.scale == 1 else trace[-1].values * design.scale
 
 
-def _base_weights(design: Design) -> Iterator[tuple[Array, Weights]]:
+def _base_weights(design: Design, budget: int) -> Iterator[tuple[Array, Weights]]:
     recipe, base = design.recipe.replicates, design.chain[0]
     assert recipe is not None
     needs_copies = any(step.method == "trim" for step in design.recipe.steps)
@@ -240,16 +239,20 @@ def _base_weights(design: Design) -> Iterator[tuple[Array, Weights]]:
             list(design.replicates.values()),
             np.broadcast_to(recipe.scale, recipe.count),
         )
-        blocks = chunks(recipe.count, design.length, _NUMBERS_AT_ONCE)
-        sets = ((scales[block], np.array(columns[block], float)) for block in blocks)
+        blocks = chunks(recipe.count, design.length, budget)
+        sets = ((scales[block], _stacked(columns[block])) for block in blocks)
     else:
         resampling = Resampling(design)
         sets = (
             (s, _times(resampling.units.spread(f), base))
-            for s, f in resampling.factors(design.length)
+            for s, f in resampling.factors(design.length, budget)
         )
     for scale, weights in sets:
         yield scale, Weights(weights, divide(weights, base) if needs_copies else 1.0)
+
+
+def _stacked(columns: list[Array]) -> Array:
+    return np.asarray(columns[0][None] if len(columns) == 1 else columns, float)
 
 
 def _times(factors: Array, weights: Array) -> Array:

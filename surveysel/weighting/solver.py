@@ -7,7 +7,7 @@ Each weight is multiplied by g(x'λ), where g depends on the distance (Deville a
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from surveysel.core.arrays import Array, divide, dot
 from surveysel.weighting.auxiliary import Auxiliary
@@ -29,7 +29,7 @@ class Distance:
             assert self.lower is not None and self.upper is not None
             below, above = 1 - self.lower, self.upper - 1
             rate = (below + above) / (below * above)
-            share = expit(rate * u + np.log(below / above))
+            share = scipy.special.expit(rate * u + np.log(below / above))
             return self.lower + (below + above) * share, (below + above) * rate * share * (
                 1 - share
             )

@@ -1,6 +1,7 @@
 """Time every public function beside its fastest peer: python -m tests.benchmarks"""
 
 import argparse
+import compileall
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import surveysel
 from tests.benchmarks.inputs import Inputs
 from tests.benchmarks.jobs import JOBS
 
@@ -128,6 +130,7 @@ def main():
                     row, same = measure(job, case, inputs, folder, with_r)
                     agreed &= same
                     print(row, flush=True)
+    compileall.compile_dir(Path(surveysel.__file__).parent, quiet=1)  # as an install does
     ratio = import_seconds("surveysel") / import_seconds("pandas")
     print(f"\n`import surveysel` takes {ratio:.2f} times as long as `import pandas`.")
     return not agreed
