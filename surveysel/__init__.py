@@ -1,5 +1,9 @@
 """Survey sampling, weighting and regression for pandas, with predicted next to empirical."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from surveysel import datasets
 from surveysel.analysis.contrasts import contrast
 from surveysel.analysis.crosstabs import chisq_test, crosstab
@@ -78,3 +82,11 @@ __all__ = [
     "trim",
     "weight_summary",
 ]
+
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for a module
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "plot":  # on demand, since matplotlib is optional
+            return importlib.import_module("surveysel.plot")
+        raise AttributeError(f"module 'surveysel' has no attribute {name!r}")

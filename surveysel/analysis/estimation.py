@@ -246,15 +246,19 @@ class Groups:
         whole, inverse = self.estimation.whole, divide(1.0, self.design.weights)
         residual, shape = np.zeros(influence.shape), influence.shape[:2]
         linearised, weighting, left = np.zeros((3, *shape))
-        for g, count in enumerate(self.batch.sets.counts):
-            rows = None if self.batch.index is None else self.batch.index[g, :count]
-            for terms in chunks(len(influence), self.design.length):
-                scores, own = whole.scores(whole.widen(influence[terms, g, :count], rows))
-                linearised[terms, g] = variances(whole.lineariser.spreads(scores))[0]
-                weighting[terms, g] = variances(own).ravel()
-                values = scores * inverse
-                left[terms, g] = dot(values, scores)
-                residual[terms, g, :count] = values if rows is None else values[:, rows]
+        counts, index = self.batch.sets.counts, self.batch.index
+        rows = [slice(None) if index is None else index[g, :n] for g, n in enumerate(counts)]
+        for block in chunks(left.size, self.design.length):
+            lines = np.divmod(np.arange(block.start, block.stop), len(counts))
+            wide = np.zeros((len(lines[0]), self.design.length))
+            for line, k, g in zip(wide, *lines, strict=True):
+                line[rows[g]] = influence[k, g, : counts[g]]
+            scores, own = whole.scores(wide)
+            linearised[lines] = variances(whole.lineariser.spreads(scores))[0]
+            weighting[lines], values = variances(own).ravel(), scores * inverse
+            left[lines] = dot(values, scores)
+            for line, k, g in zip(values, *lines, strict=True):
+                residual[k, g, : counts[g]] = line[rows[g]]
         squares = self.model.squares(influence)
         share = divide(left, squares, np.nan)
         return residual, {

@@ -17,7 +17,7 @@ from statsmodels.stats.contrast import WaldTestResults
 from surveysel.analysis import margins
 from surveysel.analysis.estimation import Estimation
 from surveysel.analysis.predictions import Predictions, linear_predictor
-from surveysel.analysis.table import Options, prepare, results, tabulate, variance_ratios
+from surveysel.analysis.table import Options, full_table, prepare
 from surveysel.core import checks
 from surveysel.core.arrays import Array
 from surveysel.core.checks import Keys, Name
@@ -33,9 +33,8 @@ from surveysel.variance.intervals import t_quantile
 
 def fit_results(estimand: Estimand, data: pd.DataFrame, options: Options) -> Any:
     estimation = prepare(estimand, data, options)
-    columns = results(estimation) | variance_ratios(estimand, data, estimation, options)
+    table = full_table(estimand, data, estimation, options)
     problem, model = estimation.problem, estimand.build
-    table = tabulate(problem, columns)
     assert isinstance(model, Model)
     if problem.labels is None:
         return SurveyResults(model, estimation, table)

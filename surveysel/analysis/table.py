@@ -118,13 +118,34 @@ def tabulate(
     return pd.DataFrame(shown, index=problem.index(), copy=False)
 
 
-def variance_ratios(
+def full_table(
     estimand: Estimand, data: pd.DataFrame, estimation: Estimation, options: Options
+) -> pd.DataFrame:
+    columns = results(estimation)
+    columns |= _variance_ratios(estimand, data, estimation, columns["estimate"], options)
+    return tabulate(estimation.problem, columns)
+
+
+def _variance_ratios(
+    estimand: Estimand,
+    data: pd.DataFrame,
+    estimation: Estimation,
+    estimates: Array,
+    options: Options,
 ) -> dict[str, Array]:
     """Compare the design with simple random sampling on its frame, if there is one."""
     if options.frame is None:
         return {}
     reps, rng = check_reps(options.reps), stream(options.seed, "simulation")
+    if checks.is_dask(options.frame):
+        from surveysel.efficiency.streamed import streamed_ratios  # Dask is optional
+
+        own_problem, design = estimation.problem, estimation.design
+        start = estimates.reshape(own_problem.groups.size, -1)
+        predicted = streamed_ratios(
+            estimand, own_problem.statistic, start, data, design, options.frame, reps
+        )
+        return {"var_ratio_predicted": predicted}
     framed = FramedDesign.of(data, estimation.design, options.frame, estimand.columns)
     problem = estimand.set_up(options.frame, None, "frame")
     _, statistic = population_values(problem.joint().take(framed.index), problem.length)
@@ -138,6 +159,4 @@ def variance_ratios(
 
 
 def estimate(estimand: Estimand, data: pd.DataFrame, options: Options) -> pd.DataFrame:
-    estimation = prepare(estimand, data, options)
-    columns = results(estimation) | variance_ratios(estimand, data, estimation, options)
-    return tabulate(estimation.problem, columns)
+    return full_table(estimand, data, prepare(estimand, data, options), options)

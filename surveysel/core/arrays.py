@@ -48,6 +48,11 @@ class Grouping:
             sums[index] = np.bincount(self.codes, values[index], self.size)
         return sums
 
+    def max(self, values: Array) -> Array:
+        largest = np.full(self.size, -np.inf)
+        np.maximum.at(largest, self.codes, values)
+        return largest
+
     def spread(self, values: Array) -> Array:
         """Give each element the value of its group."""
         return values.take(self.codes, axis=-1)

@@ -1,6 +1,7 @@
 """Finding a sample's rows in a frame, by their values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,58 +18,43 @@ NOT_ITS_FRAME = "frame= must be the frame that the sample was drawn from, but"
 _ROUNDING = 1e-5
 
 
-def match_rows(
-    sample: pd.DataFrame,
-    frame: pd.DataFrame,
-    design_columns: Sequence[Name],
-    columns: Sequence[Name],
-    responded: Array,
-) -> Array:
-    """Give each row of the sample a row of the frame that is alike in the design's columns.
+def check_values(sample: pd.DataFrame, frame: Any, columns: Sequence[Name]) -> None:
+    """Require each row of the sample to occur in the frame, with all its values of `columns`."""
+    if not columns:
+        return
+    for table, name in ((sample, "sample"), (frame, "frame")):
+        checks.check_columns(table.columns, columns, "frame=", name)
+    own = {name: Variable.read(sample[name]) for name in columns}
+    if checks.is_dask(frame):
+        from surveysel.sampling.partitions import fold  # Dask is optional
 
-    The responding rows must also occur in the frame with their values of `columns`.
-    """
-    everything = np.arange(len(sample)), np.zeros(len(sample), np.intp)
-    state = (*everything, np.arange(len(frame)), np.zeros(len(frame), np.intp))
-    for name in dict.fromkeys(design_columns):
-        state = _narrow(sample, frame, name, *state)
-    rows, own, candidates, theirs = state
-    twin = np.empty(own.max() + 1, np.intp)
-    twin[theirs] = candidates
-    state = (rows[responded], own[responded], candidates, theirs)
-    for name in columns:
-        if name not in design_columns:
-            state = _narrow(sample, frame, name, *state)
-    twins: Array = twin[own]
-    return twins
+        found = fold(frame, columns, lambda part, _: _found(own, part), np.logical_or)
+        assert found is not None
+    else:
+        found = _found(own, frame)
+    for name, seen in zip(own, found, strict=True):
+        if not seen.all():
+            raise SurveyError(
+                f"{NOT_ITS_FRAME} its column {name!r} lacks the values of "
+                f"{counted((~seen).sum(), 'row')} of the sample, such as "
+                f"{show(sample[name].iloc[seen.argmin()])}. If you changed that column, change it "
+                "in the same way in both."
+            )
 
 
-def _narrow(
-    sample: pd.DataFrame,
-    frame: pd.DataFrame,
-    name: Name,
-    rows: Array,
-    own: Array,
-    candidates: Array,
-    theirs: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """Split the classes of alike rows by one more column, and keep the frame's that remain."""
-    values = checks.column(sample, name, "frame=", "sample").iloc[rows]
-    others = checks.column(frame, name, "frame=", "frame")
-    others = others if len(candidates) == len(frame) else others.iloc[candidates]
-    mine, yours, count = _shared_codes(Variable.read(values), Variable.read(others))
-    classes, own = np.unique(own * count + mine, return_inverse=True)
-    kept = np.flatnonzero(yours >= 0)
-    theirs = pd.Index(classes).get_indexer(pd.Index(theirs[kept] * count + yours[kept]))
-    candidates, theirs = candidates[kept[theirs >= 0]], theirs[theirs >= 0]
-    lost = np.bincount(theirs, minlength=len(classes))[own] == 0
-    if lost.any():
-        raise SurveyError(
-            f"{NOT_ITS_FRAME} its column {name!r} lacks the values of "
-            f"{counted(lost.sum(), 'row')} of the sample, such as {show(values.iloc[lost.argmax()])}. "
-            "If you changed that column, change it in the same way in both."
-        )
-    return rows, own, candidates, theirs
+def _found(sample: Mapping[Name, Variable], frame: pd.DataFrame) -> Array:
+    """By column and row of the sample: whether a row of the frame agrees up to that column."""
+    found, own, theirs = [], np.zeros(1, np.intp), np.zeros(len(frame), np.intp)
+    candidates = np.arange(len(frame))
+    for name, variable in sample.items():
+        others = frame[name] if len(candidates) == len(frame) else frame[name].iloc[candidates]
+        mine, yours, count = _shared_codes(variable, Variable.read(others))
+        classes, own = np.unique(own * count + mine, return_inverse=True)
+        kept = np.flatnonzero(yours >= 0)
+        theirs = pd.Index(classes).get_indexer(pd.Index(theirs[kept] * count + yours[kept]))
+        candidates, theirs = candidates[kept[theirs >= 0]], theirs[theirs >= 0]
+        found.append(np.bincount(theirs, minlength=len(classes))[own] > 0)
+    return np.array(found)
 
 
 def _shared_codes(mine: Variable, theirs: Variable) -> tuple[Array, Array, int]:

@@ -70,7 +70,7 @@ def run(
     terms = len(statistic.terms)
     checks.check_size(reps * terms * 5, "This simulation", "Lower reps.")
     result = Simulation.empty(reps, terms, inference is not None)
-    rows = max(framed.plan.expected.sum(), 1) * max(1, terms / 8)
+    rows = max(framed.plan.size, 1) * max(1, terms / 8)
     budget = max(_ROWS_AT_ONCE, int(rows * framed.plan.stages[0].starts))
     for block in _with_progress(chunks(reps, rows, budget), reps):
         _run_block(framed, statistic, block, rng, inference, result)

@@ -113,7 +113,7 @@ class Estimand:
 
     formula: Formula
     build: Callable[[Values, int], Statistic]
-    namespace: Namespace
+    namespace: Namespace  # the variables that `where` names
     by: tuple[Name, ...] = ()
     where: Where = None
     label_terms: Callable[[], pd.Index] | None = None
@@ -127,17 +127,10 @@ class Estimand:
 
     def set_up(self, data: pd.DataFrame, weights: Array | None, table: str = "data") -> Problem:
         """Prepare the statistic on a table's rows of positive weight."""
-        variables = read_variables(data, self.formula.columns, "formula", table)
-        variables |= read_variables(data, self.by, "by", table)
-        wanted = self._subpopulation(data, table)
-        if weights is not None:
-            wanted &= weights > 0
-        used = wanted.copy()
-        for variable in variables.values():
-            used &= ~variable.missing
-        if not used.any():
-            raise SurveyError(_why_empty(self.where, wanted, variables, table))
+        variables, wanted, used = self._rows(data, weights, table)
         problem = self._on(data.index, used, variables)
+        if problem is None:
+            raise SurveyError(_why_empty(self.where, wanted, variables, table))
         if problem.statistic.is_total and weights is not None and (used != wanted).any():
             gaps = [name for name, v in variables.items() if (v.missing & wanted).any()]
             warn(
@@ -147,7 +140,30 @@ class Estimand:
         self._first = self._first or problem
         return self.finish(problem) if self.finish else problem
 
-    def _on(self, row_labels: pd.Index, used: Array, whole: Mapping[Name, Variable]) -> Problem:
+    def on_part(self, part: pd.DataFrame) -> Problem | None:
+        """Prepare the statistic on a part of a frame, which may have no rows in use."""
+        variables, _, used = self._rows(part, None, "frame")
+        return self._on(part.index, used, variables)
+
+    def _rows(
+        self, data: pd.DataFrame, weights: Array | None, table: str
+    ) -> tuple[dict[Name, Variable], Array, Array]:
+        """Read the columns; mark the rows that are wanted, and those that are also complete."""
+        variables = read_variables(data, self.formula.columns, "formula", table)
+        variables |= read_variables(data, self.by, "by", table)
+        wanted = self._subpopulation(data, table)
+        if weights is not None:
+            wanted &= weights > 0
+        used = wanted.copy()
+        for variable in variables.values():
+            used &= ~variable.missing
+        return variables, wanted, used
+
+    def _on(
+        self, row_labels: pd.Index, used: Array, whole: Mapping[Name, Variable]
+    ) -> Problem | None:
+        if not used.any():
+            return None
         first, rows = self._first, None if used.all() else np.flatnonzero(used)
         variables = {name: variable.take(rows) for name, variable in whole.items()}
         length = len(used) if rows is None else len(rows)

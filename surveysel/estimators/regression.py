@@ -35,10 +35,15 @@ class Regression(Statistic):
 
     @classmethod
     def of(
-        cls, terms: list[str], matrix: Array, y: Array, offset: Array | None, family: Family
+        cls,
+        terms: list[str],
+        matrix: Array,
+        y: Array,
+        offset: Array | None,
+        family: Family,
+        basis: Array | None,
     ) -> "Regression":
-        """Set up a model. The matrix, with a line a term, is taken over."""
-        basis = algebra.condition(matrix, terms)
+        """Set up a model, whose matrix has a line a term and is already in the basis."""
         shifted = None if offset is None else offset[None]
         model = cls(terms, matrix[:, None], y[None], shifted, family, basis)
         if family.model is None:
@@ -90,6 +95,11 @@ class Regression(Statistic):
         eta = self.family.start(y, self.average)
         score, information = self.family.scoring(eta, y)
         return score + information * (eta if offset is None else eta - offset), information
+
+    def equations(self, estimate: Array) -> tuple[Array, Array, Array | float]:
+        score, information = self.scoring(estimate[None])
+        slope = algebra.gram(self.x, np.broadcast_to(information, score.shape))[0]
+        return self.x[:, 0] * score, slope, np.ravel(information)
 
     def _as_regression(self, beta: Array) -> Linear:
         if self.family.model is None:

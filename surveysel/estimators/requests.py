@@ -1,6 +1,7 @@
 """Setting up each kind of statistic from its formula."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from surveysel.core import checks
 from surveysel.core.arrays import Array
 from surveysel.core.checks import Keys, Name
 from surveysel.core.errors import SurveyError, listed
+from surveysel.estimators.algebra import condition
 from surveysel.estimators.estimand import Estimand, Where
 from surveysel.estimators.expression import Namespace
 from surveysel.estimators.factor import Factor
@@ -43,7 +45,9 @@ class Request:
         return Formula(text, checks.check_frame(self.data, "data"), self.namespace)
 
     def estimand(self, formula: Formula, build: Callable[[Values, int], Statistic]) -> Estimand:
-        return Estimand(formula, build, self.namespace, checks.as_names(self.by, "by"), self.where)
+        names = re.findall(r"@\s*(\w+)", self.where) if isinstance(self.where, str) else []
+        used = {name: self.namespace[name] for name in names if name in self.namespace}
+        return Estimand(formula, build, used, checks.as_names(self.by, "by"), self.where)
 
     def summary(self, text: Name, kind: Callable[[list[str], Array], Statistic]) -> Estimand:
         """Ask for a mean or a total."""
@@ -180,8 +184,10 @@ class Model:
     family: Family
     exposure: Factor | None = None
     coding: Coding | None = None
+    basis: Array | None = None
 
     def __call__(self, values: Values, length: int) -> Regression:
+        first = self.coding is None
         self.coding = self.coding or Coding.of(self.formula.terms, length)
         (response,) = self.formula.responses
         if response.levels is None:
@@ -195,7 +201,13 @@ class Model:
             )
         self.family.check_response(y, response.label)
         matrix = self.coding.matrix(values, length)
-        return Regression.of(self.coding.names, matrix, y, self.offset(values), self.family)
+        if first:
+            self.basis = condition(matrix, self.coding.names)
+        elif self.basis is not None:
+            matrix = self.basis.T @ matrix
+        return Regression.of(
+            self.coding.names, matrix, y, self.offset(values), self.family, self.basis
+        )
 
     @property
     def _inputs(self) -> list[Factor]:

@@ -107,6 +107,13 @@ class Statistic(ABC):
     @abstractmethod
     def fit(self, weights: Array) -> Fit: ...
 
+    def equations(self, estimate: Array) -> tuple[Array, Array, Array | float]:
+        """Give what a pass over part of a frame needs, for unweighted rows.
+
+        That is each row's estimating equations, their slope, and each row's share of the slope.
+        """
+        raise NotImplementedError
+
     def summed(self, units: Grouping, weights: Array) -> "Statistic | None":
         """If weighted sums by unit are all it needs, give the statistic with a row a unit."""
         return None

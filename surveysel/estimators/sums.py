@@ -40,6 +40,9 @@ class Total(Statistic):
     def take(self, index: Array | None) -> "Total":
         return replace(self, values=gather(self.values, index))
 
+    def equations(self, estimate: Array) -> tuple[Array, Array, Array | float]:
+        return self.values[:, 0], np.eye(len(estimate)), 1.0
+
     def summed(self, units: Grouping, weights: Array) -> "Total":
         return replace(self, values=units.sum(self.values * weights))
 
@@ -69,6 +72,16 @@ class Ratio(Statistic):
     def take(self, index: Array | None) -> "Ratio":
         below = None if self.denominator is None else gather(self.denominator, index)
         return replace(self, values=gather(self.values, index), denominator=below)
+
+    def equations(self, estimate: Array) -> tuple[Array, Array, Array | float]:
+        below = (
+            np.ones(self.values.shape[-1]) if self.denominator is None else self.denominator[0, 0]
+        )
+        return (
+            self.values[:, 0] - estimate[:, None] * below,
+            np.eye(len(estimate)) * below.sum(),
+            below,
+        )
 
     def summed(self, units: Grouping, weights: Array) -> "Ratio":
         below = weights[None, None] if self.denominator is None else self.denominator * weights

@@ -22,11 +22,12 @@ _BLOCK = 2**16  # rows that sort within the cache
 
 
 class Moments(NamedTuple):
-    """The count, sum and centred sum of squares of a column, by group."""
+    """The count, sum, centred sum of squares and maximum of a column, by group."""
 
     n: Array
     total: Array
     squares: Array
+    largest: Array
 
     @classmethod
     def by(cls, groups: Grouping, values: Array) -> "Moments":
@@ -38,7 +39,7 @@ class Moments(NamedTuple):
         deviations = values - groups.spread(divide(total, n))
         if gaps:
             deviations[missing] = 0
-        return cls(n, total, groups.sum(np.square(deviations, out=deviations)))
+        return cls(n, total, groups.sum(np.square(deviations, out=deviations)), groups.max(values))
 
     @property
     def mean(self) -> Array:
@@ -47,7 +48,7 @@ class Moments(NamedTuple):
     def pooled(self, groups: Grouping) -> "Moments":
         n, total = groups.sum(self.n), groups.sum(self.total)
         between = self.n * (self.mean - groups.spread(divide(total, n))) ** 2
-        return Moments(n, total, groups.sum(self.squares + between))
+        return Moments(n, total, groups.sum(self.squares + between), groups.max(self.largest))
 
 
 Visit: TypeAlias = Callable[[Grouping, Array, Array], T]
@@ -175,11 +176,12 @@ def locate(cells: Grouping, rows: Array) -> Array:
     if cells.size <= 2**8 and cells.length > _BLOCK:
         blocks = [Grouping(cells.narrow[b], cells.size) for b in chunks(cells.length, 1, _BLOCK)]
         pieces = Grouping(np.tile(np.arange(cells.size), len(blocks)), cells.size)
-        numbers = by_part(pieces, np.concatenate([block.counts for block in blocks]), rows)
-        owners = Grouping(numbers // _BLOCK, len(blocks))
-        positions = numbers // _BLOCK * _BLOCK
-        for block, own in zip(blocks, owners.split(), strict=True):
-            positions[own] += block.order()[numbers[own] % _BLOCK]
+        counts = np.concatenate([block.counts for block in blocks])
+        piece, rank = by_part(pieces, counts, rows)
+        owner, numbers = np.divmod(Runs(counts).member[piece] + rank, _BLOCK)
+        positions = owner * _BLOCK
+        for block, own in zip(blocks, Grouping(owner, len(blocks)).split(), strict=True):
+            positions[own] += block.order()[numbers[own]]
         return positions
     # Sort only the cells that hold a wanted row.
     numbered = Runs(cells.counts)
@@ -194,13 +196,12 @@ def locate(cells: Grouping, rows: Array) -> Array:
     return positions
 
 
-def by_part(pieces: Grouping, counts: Array, rows: Array) -> Array:
-    """Renumber rows part by part of the frame, and cell by cell within each part.
+def by_part(pieces: Grouping, counts: Array, rows: Array) -> tuple[Array, Array]:
+    """Give the piece that holds each numbered row, and the row's rank in it.
 
-    A piece is one cell's rows in one part. `pieces` gives their cells, in that new order.
+    A piece is one cell's rows in one part of the frame; `pieces` gives their cells, in frame order.
     """
     order = pieces.order()
     by_cell = Runs(counts[order])
     piece = np.searchsorted(by_cell.member, rows, "right") - 1
-    numbers: Array = Runs(counts).member[order[piece]] + rows - by_cell.member[piece]
-    return numbers
+    return order[piece], rows - by_cell.member[piece]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,25 @@ Frame: TypeAlias = "pd.DataFrame | dask.dataframe.DataFrame"
 def census_of(frame: Frame, stages: Sequence[StageRecipe], argument: str | None = None) -> Census:
     """Count a frame; errors blame `argument`, or else the one that named each key."""
     keys = {name: argument or own for name, own in design_keys(stages).items()}
+    if checks.is_dask(frame):
+        from surveysel.sampling.dask_census import DaskCensus  # Dask is optional
+
+        if stages[0].order:
+            raise SurveyError(
+                "order= would sort the whole Dask frame in memory. Sort and save it first, then "
+                "draw without order=."
+            )
+        return DaskCensus(frame, keys)
     return PandasCensus(checks.check_frame(frame, "frame"), keys, stages[0].order)
+
+
+def _table(frame: Frame) -> Any:
+    return frame if checks.is_dask(frame) else checks.check_frame(frame, "frame")
 
 
 def check_population(frame: Frame) -> None:
     """Refuse a sample in the place of a population."""
-    if not checks.is_dask(frame):
-        checks.check_frame(frame, "frame")
-    if "_design" in frame.columns:
+    if "_design" in _table(frame).columns:
         raise SurveyError(
             "frame is a sample, whose rows do not count the population. Pass the population, or "
             "estimate its counts with total() and weight to those with totals=."
@@ -45,17 +56,17 @@ def draw_sample(
     """Draw once, and attach the design."""
     rng = stream(seed, "draw")
     stored = _storable(stages)
-    census = census_of(frame, stages)
-    if taken := reserved_columns(frame):
+    if taken := reserved_columns(_table(frame)):
         raise SurveyError(
             f"frame already has the design columns {listed(taken, 3)}, which a draw would "
             "overwrite. Draw from the population; to subsample, use multistage_sample(). If "
             "they are your own columns, rename them."
         )
+    census = census_of(frame, stages)
     plan = Plan.of(census, stages)
     for stage in plan.stages:
         stage.layout.refuse_split_clusters()
-    checks.check_size(plan.stages[0].take.sum(), "This sample", "Lower n.")
+    checks.check_size(10 * plan.size, f"A sample of {plan.size:,.0f} rows", "Draw fewer.")
     draws = plan.draw(1, rng)
     numbers = draws.batch.rows
     assert numbers is not None

@@ -195,7 +195,7 @@ def _probabilities(layout: Layout, name: Name) -> UnitValues:
             f"{listed(layout.census.cells.labels()[varying], 3)}. A cluster is kept or lost "
             "whole, so give all its rows one probability."
         )
-    return HeldValues(layout.strata, moments.mean.clip(max=1))
+    return HeldValues(layout.strata, moments.largest)
 
 
 @dataclass(frozen=True)
@@ -270,6 +270,17 @@ class Plan:
             by_stratum = choice.drawn.counts if flat else choice.drawn.sum(rows.counts)
             rows = Runs(reached.sum(by_stratum).astype(np.intp))
         return Draws(tuple(choices), tuple(unit_rows[::-1]), Batch(rows, units))
+
+    @cached_property
+    def size(self) -> float:
+        """The expected number of rows in a sample."""
+        reach = np.ones(1)
+        for stage in self.stages:
+            reach = stage.layout.parents.spread(reach)
+            if not stage.recipe.cluster:
+                return float(reach @ stage.take)
+            reach = stage.layout.strata.spread(reach) * stage.expected
+        return float(reach @ self.stages[-1].layout.rows.counts)
 
     def unreachable(self) -> float:
         """Give the share of the frame's rows that have probability 0."""

@@ -103,7 +103,7 @@ class Auxiliary:
             "Merge levels, or drop a margin.",
             10**8,
         )
-        lines = self._cross_products(weights, largest)
+        lines = self.cross_products(weights, largest)
         side, own = lines[..., main], lines[..., rest]
         scaled_side = side * inverse[:, None]
         unit = divide(1.0, np.sqrt(np.abs(np.einsum("bjj->bj", own))))
@@ -122,8 +122,8 @@ class Auxiliary:
 
         return solve
 
-    def _cross_products(self, weights: Array, skipped: int | None) -> Array:
-        """Give the lines of X'WX for every column outside one margin."""
+    def cross_products(self, weights: Array, skipped: int | None = None) -> Array:
+        """Give the lines of X'WX for every column outside the `skipped` margin."""
         lines = []
         for j, margin in enumerate(self.margins):
             if j != skipped:

@@ -96,7 +96,7 @@ def measure(job, case, inputs, folder, with_r):
         note = "**missed**" * (ratio < target) + f" DIFFERS from {differing}" * bool(differing)
         cells += [f"{fastest} {milliseconds(peers[fastest])}", f"{ratio:.1f}", f"{target} {note}"]
     return "| " + " | ".join(
-        (cell.strip() for cell in [*cells, "", "", ""][:7])
+        cell.strip() for cell in [*cells, "", "", ""][:7]
     ) + " |", not differing
 
 
