@@ -123,7 +123,8 @@ def selection(
 
     Examples
     --------
-    >>> frame = ss.datasets.t1().eval("on_x = 0.1 + 0.8 * (z1 > 0)\\non_y = 0.1 + 0.8 * (log_y < 1)")
+    >>> frame = ss.datasets.t1().eval("on_x = 0.1 + 0.8 * (z1 > 0)")
+    >>> frame = frame.eval("on_y = 0.1 + 0.8 * (log_y < 1)")
     >>> samples = {name: ss.convenience_sample(frame, name, seed=1) for name in ("on_x", "on_y")}
     >>> [ax.get_title() for ax in ss.plot.selection(frame, samples, "z1", "log_y")]
     ['on_x', 'on_y']

@@ -1,6 +1,7 @@
 """Two-way tables, and the Rao-Scott test of independence."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -66,7 +67,7 @@ def crosstab(
     if scope in ("index", "columns"):
         within = (*within, names.pop(scope == "columns"))
     estimand = Request(data, caller_namespace(), within, where).cells(
-        names, (lambda *cells: Proportion(*cells, alpha=alpha)) if scope else Total
+        names, partial(Proportion, alpha=alpha) if scope else Total
     )
     table = estimate(estimand, data, Options(alpha, df, single_unit, frame, reps, seed))
     if scope != "columns":

@@ -238,14 +238,15 @@ def compare_designs(
     simple: dict[float, Performance] = {}
     tables = {}
     for name, trial in trials.items():
-        size = round(trial.framed.size, 6)
+        size = round(trial.framed.size, 9)
         if baseline is None and size not in simple:
             simple[size] = Performance.of_baseline(trial.framed, trial.statistic, reps, rng)
         against = simple[size] if baseline is None else performances[baseline]
         ratios = performances[name].ratios(against, problem.index().tolist(), f"design {name!r}")
         columns = {"n": size, **_measures(performances[name], trial.population, ratios)}
         tables[name] = pd.DataFrame(columns, index=problem.index())
-    return pd.concat(tables, names=["design"])
+    table: pd.DataFrame = pd.concat(tables, names=["design"])
+    return table
 
 
 def _measures(own: Performance, population: Array, ratios: dict[str, Array]) -> dict[str, Array]:

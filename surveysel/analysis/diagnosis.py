@@ -1,5 +1,7 @@
 """Naming what went wrong with a fit, or what makes its interval unreliable."""
 
+from typing import Any
+
 import numpy as np
 
 from surveysel.analysis.estimation import Estimation
@@ -30,7 +32,8 @@ _EXPLANATIONS = {
 
 def diagnose(estimation: Estimation, columns: dict[str, Array], intervals: bool) -> None:
     """Raise if nothing could be estimated; otherwise warn, once for each kind of trouble."""
-    problem, failure = estimation.problem, columns["failure"].astype(int)
+    problem = estimation.problem
+    failure: Any = columns["failure"].astype(int)
     if failure.any():
         group, term = np.argwhere(failure)[0]
         blamed = columns["culprit"][group] > 0
@@ -53,7 +56,7 @@ def diagnose(estimation: Estimation, columns: dict[str, Array], intervals: bool)
     open_ended = np.isnan(columns["ci_low"] + columns["ci_high"]) & ~spent & (failure == 0)
     if open_ended.any():
         warn(
-            f"The sample is too small to bound an estimate{_groups(estimation, open_ended.any(-1))}, "
+            f"Too few rows bound an estimate{_groups(estimation, open_ended.any(-1))}, "
             "so a limit is NaN. Use larger groups, or a less extreme quantile."
         )
     _warn_of_imbalance(estimation, columns, ~(spent | (failure > 0)).all(-1))

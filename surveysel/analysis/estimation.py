@@ -125,7 +125,7 @@ class Groups:
             return np.full(len(self.members), rules.df)
         if replicates and replicates.df is not None:
             return np.full(len(self.members), max(replicates.df - lost, 0))
-        return np.maximum(self.nesting.degrees_of_freedom() - lost, 0)
+        return np.asarray(self.nesting.degrees_of_freedom() - lost).clip(0)
 
     def _influence(self) -> tuple[Array, Array]:
         """Give the influence values, and each estimate's degrees of freedom."""

@@ -94,8 +94,10 @@ def glm(
 
     Parameters
     ----------
-    formula, data, family, offset, exposure, by, where, alpha, df, single_unit, variance, frame, reps, seed
+    formula, family, offset, exposure
         As in `regress`.
+    data, by, where, alpha, df, single_unit, variance, frame, reps, seed
+        As in `mean`.
 
     Returns
     -------

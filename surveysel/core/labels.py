@@ -32,7 +32,7 @@ def encode(series: "pd.Series[Any]", *, category_order: bool = False) -> tuple[A
             groups, present = renumber(np.subtract(values, low, dtype=np.intp), high - low + 1)
             return groups.codes, pd.Index(present + low)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        codes, labels = np.asarray(series.array.codes, np.intp), series.dtype.categories  # type: ignore[attr-defined]
+        codes, labels = np.asarray(series.array.codes, np.intp), series.dtype.categories
         seen = np.zeros(len(labels) + 1, bool)
         seen[codes] = True
         kept = np.flatnonzero(seen[:-1])
@@ -130,7 +130,8 @@ class Cells:
 def label_index(keys: Sequence[Any], names: Sequence[Name]) -> pd.Index:
     """Make a plain index from one key, and a MultiIndex from several."""
     if len(keys) == 1:
-        return pd.Index(keys[0], name=names[0])
+        index: pd.Index = pd.Index(keys[0], name=names[0])
+        return index
     return pd.MultiIndex.from_arrays(list(keys), names=list(names))
 
 
@@ -219,8 +220,9 @@ def read_by_label(given: object, names: Sequence[Name], argument: str) -> tuple[
     )
     bad = ~(np.isfinite(values) & (values >= 0))
     if bad.any():
+        wrong = listed(np.array(entries, object)[bad], 3)
         raise SurveyError(
-            f"{argument} must hold numbers from 0 up, but has {listed(np.array(entries, object)[bad], 3)} for "
+            f"{argument} must hold numbers from 0 up, but has {wrong} for "
             f"{listed(labels[bad], 3)}. Correct those values."
         )
     return labels, values

@@ -169,7 +169,7 @@ def _read_recipe(data: pd.DataFrame, argument: str) -> Recipe:
             "describe data collected elsewhere with declare(data, weight=..., ...)."
         )
     texts = _lookup(data, "_design")
-    values = texts.array.codes if isinstance(texts.dtype, pd.CategoricalDtype) else texts.array  # type: ignore[attr-defined]
+    values = texts.array.codes if isinstance(texts.dtype, pd.CategoricalDtype) else texts.array
     text = texts.array[0]
     if pd.isna(text) or texts.hasnans or not (values == values[0]).all():
         if strangers := texts.isna().sum():

@@ -57,7 +57,8 @@ class Fluctuation:
 
     @cached_property
     def _stages(self) -> list[_Stage]:
-        stages, reach = [], np.ones(1)
+        stages: list[_Stage] = []
+        reach = np.ones(1)
         for plan in self.plan.stages:
             reach = plan.layout.strata.spread(plan.layout.parents.spread(reach))
             stages.append(_Stage(plan, plan.expected if stages else self.first, reach))

@@ -66,7 +66,7 @@ def _cells(
     codes, size = own.rows.pick(stored).astype(np.intp), int(stored.max()) + 1
     if own.rows.size != size or (own.rows.spread(codes) != stored).any():
         raise SurveyError(
-            f"Column {listed(keys)} has been edited since the sample was weighted by it. Restore it."
+            f"Column {listed(keys)} was edited after the sample was weighted by it. Restore it."
         )
     found = positions_in(own.labels(), theirs.labels())
     codes, new = codes[found], found < 0

@@ -22,13 +22,13 @@ def check_values(sample: pd.DataFrame, frame: Any, columns: Sequence[Name]) -> N
     """Require each row of the sample to occur in the frame, with all its values of `columns`."""
     if not columns:
         return
-    for table, name in ((sample, "sample"), (frame, "frame")):
-        checks.check_columns(table.columns, columns, "frame=", name)
+    for table, role in ((sample, "sample"), (frame, "frame")):
+        checks.check_columns(table.columns, columns, "frame=", role)
     own = {name: Variable.read(sample[name]) for name in columns}
     if checks.is_dask(frame):
         from surveysel.sampling.partitions import fold  # Dask is optional
 
-        found = fold(frame, columns, lambda part, _: _found(own, part), np.logical_or)
+        found = fold(frame, columns, lambda part, _: _found(own, part), _either)
         assert found is not None
     else:
         found = _found(own, frame)
@@ -40,6 +40,10 @@ def check_values(sample: pd.DataFrame, frame: Any, columns: Sequence[Name]) -> N
                 f"{show(sample[name].iloc[seen.argmin()])}. If you changed that column, change it "
                 "in the same way in both."
             )
+
+
+def _either(left: Array, right: Array) -> Array:
+    return np.asarray(left | right)
 
 
 def _found(sample: Mapping[Name, Variable], frame: pd.DataFrame) -> Array:

@@ -1,7 +1,7 @@
 """A sample's design and weighting, laid over its frame in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,7 @@ class FramedDesign:
     recipe: Recipe
     plan: Plan
     order: Array | None
-    chain: Chain = Chain()
+    chain: Chain = field(default_factory=Chain)
     scale: float = 1.0  # turns the plan's weights into the sample's design weights
 
     @classmethod

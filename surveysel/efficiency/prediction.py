@@ -106,7 +106,7 @@ class _Case:
 
     def _blocks(self) -> Iterator[_Block]:
         start = 0
-        for fit, inside in self.fit.parts or [(self.fit, 1.0)]:
+        for fit, inside in self.fit.parts or [(self.fit, np.ones(1))]:
             terms, start = (
                 slice(start, start + fit.estimate.shape[1]),
                 start + fit.estimate.shape[1],

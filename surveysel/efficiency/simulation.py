@@ -52,7 +52,9 @@ class Simulation:
         worst = self.failure.max(-1)
         if worst.any():
             counts = np.bincount(worst)
-            causes = (f"{counts[c]:,} with {Failure(c).cause}" for c in np.flatnonzero(counts) if c)
+            causes = (
+                f"{counts[c]:,} with {Failure(int(c)).cause}" for c in np.flatnonzero(counts) if c
+            )
             warn(
                 f"{(worst > 0).sum():,} of {len(worst):,} simulated draws of {design} could not "
                 f"be fitted: {', '.join(causes)}. Empirical figures describe the other draws."

@@ -68,9 +68,8 @@ def streamed_ratios(
         or recipe.stages[0].method == "systematic"
     ):
         raise _needs_memory("a prediction for a systematic sample, or under biased selection,")
-    for step in recipe.steps:
-        if step.method not in ("poststratify", "rake", "calibrate") or step.shares:
-            raise _needs_memory("a prediction after weighting other than to counts and totals")
+    if any(s.shares or s.method not in ("poststratify", "rake", "calibrate") for s in recipe.steps):
+        raise _needs_memory("a prediction after weighting other than to counts and totals")
     plan = plan_on_frame(sample, design, frame, estimand.columns)
     census = plan.stages[0].layout.census
     assert isinstance(census, DaskCensus)

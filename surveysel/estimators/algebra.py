@@ -88,13 +88,13 @@ def condition(matrix: Array, names: Sequence[str]) -> Array | None:
     triangle = np.zeros((width, width))
     blocks = list(chunks(length, width, max(2**17, 4 * width**2)))
     for block in blocks:
-        triangle = np.linalg.qr(np.vstack([triangle, matrix[:, block].T]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, matrix[:, block].T]), mode="r"))
     norms = np.linalg.norm(triangle, axis=0)
     redundant = np.abs(np.diag(triangle)) <= _COLLINEAR * norms
     if redundant.any():
         j = int(redundant.argmax())
         shares = np.linalg.solve(triangle[:j, :j], triangle[:j, j]) * norms[:j]
-        partners = [names[i] for i in np.flatnonzero(np.abs(shares) > 1e-6 * norms[j])]
+        partners = [names[int(i)] for i in np.flatnonzero(np.abs(shares) > 1e-6 * norms[j])]
         cause = f"a combination of {listed(partners)}" if partners else "0 in every row in use"
         few = f" There are only {length} rows for {width} coefficients." if length < width else ""
         raise FitError(f"Collinear terms: {names[j]!r} is {cause}.{few} Drop or merge a term.")

@@ -38,7 +38,7 @@ class Covariates:
         variables = self._read(data, table)
         values = {factor: factor.apply(variables) for factor in self.formula.factors}
         for factor, codes in values.items():
-            if factor.levels is not None and (unseen := np.sum(codes < 0)):
+            if factor.levels is not None and (unseen := np.count_nonzero(codes < 0)):
                 raise SurveyError(
                     f"{counted(unseen, 'row')} of the {table} have a level of {factor.label} that "
                     "the sample lacks, and no weights can stand for them. Merge that level with "

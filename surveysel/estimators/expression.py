@@ -128,7 +128,7 @@ class Expression(ast.NodeTransformer):
             hint = checks.suggestion(typed, self._data.columns)
             hint = f"Write {_R_HABITS[name]}." if name in _R_HABITS else hint
             raise SurveyError(f"formula: the data has no column {typed!r}. {hint}")
-        value = known[name]
+        value: Any = known[name]
         listing = isinstance(value, Sized) and not isinstance(value, str | dict | type)
         if isinstance(value, pd.DataFrame) or (listing and len(value) == len(self._data)):
             raise SurveyError(

@@ -66,14 +66,14 @@ class Formula:
         self._factors: dict[str, Factor] = {}
         if text in data.columns:
             self.responses: list[Factor] = []
-            self.terms = [(self.add(text, data, namespace),)]
+            self.terms: list[tuple[Factor, ...]] = [(self.add(text, data, namespace),)]
             self.offsets: list[Factor] = []
             return
         left, right = _parse(self.text)
         offsets = [term for term in right if len(term) == 1 and term[0].startswith("offset(")]
         self.responses = [self._factor(code, data, namespace) for term in left for code in term]
         self.offsets = [self._factor(code[7:-1], data, namespace) for (code,) in offsets]
-        self.terms = [  # type: ignore[assignment]
+        self.terms = [
             tuple(self._factor(code, data, namespace) for code in term)
             for term in right
             if term not in offsets

@@ -66,7 +66,7 @@ class Regression(Statistic):
                 score, information, _ = self._sums(None, weights)
                 inverse, inflation = algebra.invert(information)
                 beta, culprits = _times(inverse, score), algebra.singular(inflation)
-                failure = culprits.any(-1) * Failure.SINGULAR
+                failure: Array = np.asarray(culprits.any(-1) * Failure.SINGULAR)
             else:
                 inverse, (beta, failure, culprits) = None, self._search(weights)
         failed = failure > 0
@@ -177,7 +177,7 @@ class Regression(Statistic):
                 settled.all() and np.isfinite(score := model._score(beta[active], weights)).all()
             ):
                 score, information, _ = model._sums(beta[active], weights)
-            valid = np.isfinite(score).all(-1) & np.isfinite(information).all((1, 2))
+            valid = np.asarray(np.isfinite(score).all(-1) & np.isfinite(information).all((1, 2)))
             if turn == 0 and start is None and not valid.all():
                 step[active] -= model._flat_fit(weights)
             inverse, inflation = algebra.invert(

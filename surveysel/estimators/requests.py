@@ -112,7 +112,8 @@ class Request:
         factors = formula.variables()
 
         def labels() -> pd.Index:
-            crossed = pd.MultiIndex.from_product([f.levels for f in factors], names=list(names))  # type: ignore[misc]
+            levels = [factor.levels for factor in factors if factor.levels is not None]
+            crossed = pd.MultiIndex.from_product(levels, names=list(names))
             return crossed if len(names) > 1 else crossed.get_level_values(0)
 
         def build(values: Values, length: int) -> Statistic:

@@ -94,7 +94,7 @@ class Ratio(Statistic):
 
         def influence() -> Array:
             fitted = ratio[..., None]
-            residual = self.values - (
+            residual: Array = self.values - (
                 fitted if self.denominator is None else fitted * self.denominator
             )
             residual *= inverse[:, None]

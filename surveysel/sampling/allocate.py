@@ -64,7 +64,7 @@ def allocate(
         take = layout.take(minimum, maximum)
     else:
         take = _affordable(layout, checks.number_between(budget, "budget", 0), minimum, maximum)
-    return pd.Series(take, index=layout.labels, name="n")
+    return pd.Series(take, index=layout.labels, name="n").astype(int)
 
 
 def _affordable(layout: Layout, budget: float, minimum: int, maximum: int | None) -> Array:
@@ -82,4 +82,6 @@ def _affordable(layout: Layout, budget: float, minimum: int, maximum: int | None
             "cost. Raise it, or merge strata."
         )
     sizes = range(low.sum(), available.sum() + 1)
-    return take(sizes[bisect.bisect(sizes, budget, key=lambda n: take(n) @ layout.costs) - 1])
+    return take(
+        sizes[bisect.bisect(sizes, budget, key=lambda n: float(take(n) @ layout.costs)) - 1]
+    )

@@ -153,7 +153,7 @@ class PandasCensus:
             ordered = np.sort(values)
             if (ordered[1:] > ordered[:-1]).all():  # without ties, the quick unstable sort will do
                 return np.argsort(values)
-        return keys.sort_values(self._sort_by, kind="stable").index.to_numpy()
+        return np.asarray(keys.sort_values(list(keys.columns), kind="stable").index)
 
     def moments(self, name: Name, argument: str) -> Moments:
         return Moments.by(self.cells.rows, design_column(self.frame, name, argument))
@@ -179,7 +179,7 @@ def locate(cells: Grouping, rows: Array) -> Array:
         counts = np.concatenate([block.counts for block in blocks])
         piece, rank = by_part(pieces, counts, rows)
         owner, numbers = np.divmod(Runs(counts).member[piece] + rank, _BLOCK)
-        positions = owner * _BLOCK
+        positions: Array = owner * _BLOCK
         for block, own in zip(blocks, Grouping(owner, len(blocks)).split(), strict=True):
             positions[own] += block.order()[numbers[own]]
         return positions
@@ -193,7 +193,7 @@ def locate(cells: Grouping, rows: Array) -> Array:
     positions = candidates[
         order[rows + (Runs(cells.counts * wanted).member - numbered.member)[cell]]
     ]
-    return positions
+    return np.asarray(positions)
 
 
 def by_part(pieces: Grouping, counts: Array, rows: Array) -> tuple[Array, Array]:

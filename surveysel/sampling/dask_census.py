@@ -130,7 +130,8 @@ class DaskCensus:
         taken = fold(self.frame, columns and [*keys, *columns], visit, operator.add, orders)
         assert taken is not None
         tables, order = zip(*taken, strict=True)
-        return concat(list(tables)), np.concatenate(order)  # Dask's concat unites categories
+        # Unlike pandas' concat, Dask's unites the partitions' categories.
+        return concat(list(tables)), np.concatenate(order)  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Layout:
             )
         total = np.minimum(total, most)
         if not recipe.strata:
-            return total.astype(np.intp)
+            return np.asarray(total, np.intp)
         return apportion(self._shares(), total, low, high, self.parents)
 
     def _counts_by_label(self, pairs: Sequence[tuple[object, int]], high: Array) -> Array:

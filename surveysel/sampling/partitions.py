@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import dask
 import pandas as pd
+from dask.delayed import delayed
 
 from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError
@@ -31,15 +32,15 @@ def fold(
         parts = (frame if columns is None else frame[list(dict.fromkeys(columns))]).to_delayed()
     if extras is not None and len(extras) != len(parts):
         raise SurveyError(CHANGED)
-    held = dask.delayed(_Held(visit), pure=False)
+    held = delayed(_Held(visit), pure=False)
     tasks = [
-        dask.delayed(_visit)(held, part, k, _Held(k if extras is None else extras[k]))
+        delayed(_visit)(held, part, k, _Held(k if extras is None else extras[k]))
         for k, part in enumerate(parts)
         if extras is None or extras[k] is not None
     ]
     while len(tasks) > 1:
         groups = (tasks[k : k + _FAN_IN] for k in range(0, len(tasks), _FAN_IN))
-        tasks = [dask.delayed(_merge)(merge, *group) for group in groups]
+        tasks = [delayed(_merge)(merge, *group) for group in groups]
     result: T | None = tasks[0].compute() if tasks else None
     return result
 

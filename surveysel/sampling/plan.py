@@ -296,4 +296,4 @@ class Plan:
     @cached_property
     def expected(self) -> Array:
         """By numbered row: how often it is drawn on average."""
-        return np.prod([s.layout.rows.spread(s.expected) for s in self.stages], axis=0)
+        return np.asarray(np.prod([s.layout.rows.spread(s.expected) for s in self.stages], 0))

@@ -92,7 +92,7 @@ def datasheet(sample: pd.DataFrame) -> Datasheet:
         "Probabilities": _UNKNOWN if design.prob is None else _span(design.prob),
         "Weighting": "; then ".join(map(step_words, recipe.steps)) or _no_weighting(design),
         "Weights": f"{_span(design.weights[design.weights > 0])}, {scale}",
-        "Effective n": f"{weights['n_effective']:,.0f} (Kish's factor {weights['deff_weights']:.3g})",
+        "Effective n": f"{weights.n_effective:,.0f} (Kish's factor {weights.deff_weights:.3g})",
         "Standard errors": _standard_errors(design),
     }
     unknown = [

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -143,9 +144,7 @@ def _tipping_point(conclusion: Callable[[float], Array], term: int, grid: list[f
     """Walk outwards from 0 on each side, and bisect the first step that changes the conclusion."""
     origin, start, found = grid.index(0.0), conclusion(0.0)[term], []
     for side in (grid[origin:], grid[origin::-1]):
-        steps = (
-            pair for pair in zip(side, side[1:], strict=False) if conclusion(pair[1])[term] != start
-        )
+        steps = (pair for pair in pairwise(side) if conclusion(pair[1])[term] != start)
         if step := next(steps, None):
             holds, changed = step
             while abs(changed - holds) > 1e-3:

@@ -78,7 +78,7 @@ class Lineariser:
 
     @cached_property
     def _stages(self) -> list[_Stage]:
-        stages = []
+        stages: list[_Stage] = []
         for level, reach in zip(self.nesting.levels, self.nesting.reaches, strict=True):
             if not reach.any():
                 break

@@ -37,7 +37,7 @@ class WholeSample:
         return wide
 
     def scores(self, influence: Array) -> tuple[Array, list[Spread]]:
-        """Turn influence values, which are overwritten, into scores and the weighting's own spread."""
+        """Overwrite influence values with scores; also give the weighting's own spread."""
         if self.design.scale != 1:
             influence *= self.design.scale
         scores, pull = self._chain.backward(stored_trace(self.design), influence[:, None])

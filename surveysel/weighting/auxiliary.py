@@ -6,6 +6,7 @@ Arrays have the shape (batch or 1, rows). No indicator matrix is ever built for 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Auxiliary:
     @cached_property
     def slices(self) -> list[slice]:
         ends = np.cumsum([0, *(margin.size for margin in self.margins), len(self.covariates)])
-        return [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+        return [slice(start, end) for start, end in pairwise(ends)]
 
     def take(self, index: Array | None) -> "Auxiliary":
         return Auxiliary([m.take(index) for m in self.margins], gather(self.covariates, index))

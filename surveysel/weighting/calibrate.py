@@ -49,9 +49,8 @@ def poststratify(
     6000
     """
     keys = checks.as_names(by, "by")
-    if isinstance(totals, Mapping) and len(keys) == 1 and list(totals) == list(keys):
-        totals = totals[keys[0]]  # written as for rake
-    by_margin = None if totals is None else {keys: totals}
+    as_for_rake = isinstance(totals, Mapping) and len(keys) == 1 and list(totals) == list(keys)
+    by_margin = None if totals is None else {keys: totals[keys[0]] if as_for_rake else totals}
     return _calibrated(sample, StepRecipe("poststratify", (keys,)), frame, by_margin)
 
 

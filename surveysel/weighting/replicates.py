@@ -112,7 +112,9 @@ def _places(sample: pd.DataFrame, design: Design) -> tuple[dict[str, Array], flo
             sample, design, lone, "in declare() single_unit=", ("average", "certainty")
         )
     inflation = first.strata.size / (~first.single).sum() if rule == "average" else 1.0
-    parts = {name: np.zeros(design.length, np.intp) for name in ("stratum", "unit")}
+    parts: dict[str, Array] = {
+        name: np.zeros(design.length, np.intp) for name in ("stratum", "unit")
+    }
     parts |= {"drawn": np.ones(design.length, np.intp)}
     parts |= {name: np.ones(design.length) for name in ("fraction", "prob")}
     waiting, placed = ~lone, 0

@@ -37,7 +37,7 @@ class Distance:
         g = {"linear": u, "propensity": slope}[self.name] + 1 if self.name != "raking" else slope
         if self.lower is None and self.upper is None:
             return g, slope
-        bounded = g.clip(self.lower, self.upper)
+        bounded = g.clip(self.lower or 0.0, self.upper or np.inf)
         # A trace of slope lets a cell leave its bound again.
         return bounded, np.where(bounded == g, slope, 1e-4)
 

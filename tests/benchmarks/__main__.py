@@ -105,7 +105,7 @@ def milliseconds(seconds):
 
 
 def import_seconds(module):
-    code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
     return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
 
 

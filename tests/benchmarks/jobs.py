@@ -197,7 +197,8 @@ JOBS = [
         lambda d: len(ss.pps_sample(d.frame, "size", d.n)),
         {
             "svy": lambda d: len(svy_frame(d, mos="size").pps_sys(d.n, order_type="random").data),
-            "R": "nrow(frame[UPrandomsystematic(inclusionprobabilities(frame$size, nrow(frame) / 100)) == 1, ])",
+            "R": "nrow(frame[1 == UPrandomsystematic("
+            "inclusionprobabilities(frame$size, nrow(frame) / 100)), ])",
         },
     ),
     Job(

@@ -1,0 +1,196 @@
+"""After any pandas operation the answer is right, or there is an error that names the cause."""
+
+import io
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import surveysel as ss
+from tests.helpers import DESIGNS, any_warning, assert_same, drawn, frame, refused
+
+pytestmark = any_warning
+
+
+def through_csv(sample, **options):
+    return pd.read_csv(io.StringIO(sample.to_csv(index=False, **options)))
+
+
+def through_parquet(sample, **options):
+    return pd.read_parquet(io.BytesIO(sample.to_parquet()), **options)
+
+
+def through_excel(sample):
+    file = io.BytesIO()
+    sample.to_excel(file, index=False, float_format="%.6g")
+    return pd.read_excel(file)
+
+
+def through_stata(sample):
+    file = io.BytesIO()
+    sample.astype({"_design": str}).to_stata(file, write_index=False, version=118)
+    return pd.read_stata(io.BytesIO(file.getvalue()))
+
+
+HARMLESS = {
+    "sort": lambda s: s.sort_values("score"),
+    "shuffle": lambda s: s.sample(frac=1, random_state=1),
+    "reset_index": lambda s: s.reset_index(drop=True),
+    "one label": lambda s: s.set_axis(["x"] * len(s)),
+    "assign": lambda s: s.assign(extra=1, level_copy=s["level"]),
+    "reorder columns": lambda s: s[s.columns[::-1]],
+    "merge": lambda s: s.drop(columns="code", errors="ignore").merge(
+        pd.DataFrame({"region": ["Coast", "Hills"], "code": [1, 2]}), how="left"
+    ),
+    "rejoin": lambda s: pd.concat([s.iloc[1::2], s.iloc[::2]]),
+    "csv": through_csv,
+    "parquet": through_parquet,
+    "arrow": lambda s: through_parquet(s, dtype_backend="pyarrow"),
+    "nullable": lambda s: s.convert_dtypes(),
+    "object": lambda s: s.astype(object),
+}
+VARIANTS = {
+    "plain": lambda s: s,
+    "bootstrap": lambda s: ss.replicate(s, "bootstrap", reps=20, seed=1),
+    "jackknife": lambda s: ss.replicate(s, "jackknife"),
+    "declared": lambda s: ss.declare(s, weight="_weight", strata="region", cluster="district"),
+    "raked": lambda s: ss.rake(s, ["level", "award"], frame=frame()),
+}
+ALL = ("estimate", "se", "df", "n", "deff_predicted", "deff_empirical")
+
+
+@cache
+def sample_of(design, variant):
+    return VARIANTS[variant](drawn(design))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@settings(max_examples=12)
+@given(
+    variant=st.sampled_from(list(VARIANTS)),
+    before=st.lists(st.sampled_from(list(HARMLESS)), max_size=2),
+    cut=st.integers(0, 85),
+    after=st.lists(st.sampled_from(list(HARMLESS)), max_size=2),
+)
+def test_operations_change_nothing_and_a_filter_is_a_subpopulation(
+    design, variant, before, cut, after
+):
+    original = sample = sample_of(design, variant)
+    for name in before:
+        sample = HARMLESS[name](sample)
+    assert_same(
+        ss.regress("score ~ poverty + level", sample),
+        ss.regress("score ~ poverty + level", original),
+        ALL,
+    )
+    sample = sample[sample["poverty"] > cut]
+    for name in after:
+        sample = HARMLESS[name](sample)
+    if variant == "raked" and len(sample) < len(original):
+        with refused("filtered", "where="):
+            ss.mean("score", sample)
+    else:
+        assert_same(
+            ss.mean("score", sample), ss.mean("score", original, where="poverty > @cut"), ALL
+        )
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_each_group_is_a_subpopulation(design):
+    for variant in VARIANTS:
+        sample = sample_of(design, variant)
+        table = ss.regress("score ~ poverty", sample, by="level")
+        for level in ("high", "elementary"):
+            assert_same(
+                table.loc[level],
+                ss.regress("score ~ poverty", sample, where="level == @level"),
+                ALL,
+                1e-4,
+            )
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_what_breaks_a_design_is_named(design):
+    sample = drawn(design)
+    broken = {
+        "duplicated rows": pd.concat([sample, sample.head(1)]),
+        "duplicated rows.*merge": sample.merge(pd.DataFrame({"k": [1, 2]}), how="cross"),
+        "2 different samples": pd.concat(
+            [sample.iloc[::2], DESIGNS[design](frame(), 2).iloc[1::2]]
+        ),
+        "1 row with no design": pd.concat([sample, frame().head(1)]),
+        "no survey design": sample[list(frame().columns)],
+        "edited.*trim.*declare": sample.assign(
+            _weight=sample["_weight"] * (1 + (sample["poverty"] > 90))
+        ),
+        "damaged": sample.assign(_design="__import__('os')"),
+        "format 99": sample.assign(_design='{"surveysel":99}'),
+        "lost.*merge": sample.merge(sample, on="school"),
+    }
+    for cause, data in broken.items():
+        with refused(cause):
+            ss.mean("school", data)
+    for column in set(sample.columns) - set(frame().columns) - {"_prob"}:
+        with refused(f"lost its design column '{column}'"):
+            ss.mean("score", sample.drop(columns=column))
+    with refused("filtered", "adjust_nonresponse"):
+        ss.poststratify(sample.iloc[1:], "level", frame=frame())
+    with refused("frame=", "where="):
+        ss.mean("score", sample.iloc[1:], frame=frame())
+
+
+@pytest.mark.parametrize("variant", ["plain", "raked", "bootstrap"])
+def test_rescaling_or_rounding_the_weights_is_harmless(variant):
+    sample = sample_of("pps", variant)
+    weights, expected = sample["_weight"], ss.regress("score ~ poverty", sample)
+    for new in (weights / weights.mean(), weights * 1000, weights.round(), (weights / 7).round(2)):
+        assert_same(ss.regress("score ~ poverty", sample.assign(_weight=new)), expected, ALL)
+    halved = sample.assign(_weight=weights / 2)
+    assert_allclose(
+        ss.total("score", halved).iloc[:, :2], ss.total("score", sample).iloc[:, :2] / 2
+    )
+    assert_same(
+        *(ss.mean("score", ss.poststratify(s, "region", frame=frame())) for s in (halved, sample))
+    )
+    for new in (1.0, weights.clip(upper=30), -weights, weights + 3):
+        with refused("edited"):
+            ss.mean("score", sample.assign(_weight=new))
+
+
+@pytest.mark.parametrize(
+    "save", [through_excel, through_stata, lambda s: through_csv(s, float_format="%.4f")]
+)
+def test_a_sample_survives_being_saved_with_fewer_digits(save):
+    sample = sample_of("pps", "raked")
+    tables = (ss.mean("score", s, frame=frame(), reps=0) for s in (save(sample), sample))
+    assert_same(*tables, (*ALL, "var_ratio_predicted"), rtol=1e-4)
+
+
+def test_the_recipe_does_not_grow_with_strata_or_cells():
+    def length(key):
+        counts = dict.fromkeys(frame()[key].unique(), 2)
+        sample = ss.poststratify(
+            ss.stratified_sample(frame(), key, counts, seed=1), key, frame=frame()
+        )
+        return len(sample["_design"].iloc[0]) - 2 * len(key)
+
+    assert length("district") - length("level") < 8  # the digits of the two counts
+
+
+def test_inputs_are_never_modified_or_shared():
+    data = frame().head(500).assign(w=np.linspace(5, 9, 500), r1=7.0, r2=np.linspace(9, 5, 500))
+    before = data.copy()
+    sample = ss.declare(data, weight="w", replicates=["r1", "r2"], method="bootstrap")
+    sample = ss.calibrate(sample, ["level", "keen"], frame=frame(), method="raking")
+    fit, expected = ss.glm("keen ~ center(w)", sample, df=5), ss.mean("score", sample)
+    predictions, margins = fit.predict(), fit.marginal_effects()
+    pd.testing.assert_frame_equal(data, before)
+    for table in (data, sample):
+        table.loc[:, ["w", "r1", "keen"]] = 1.0
+    assert_same(ss.mean("score", sample), expected)
+    assert_allclose(fit.predict(), predictions)
+    assert_same(fit.marginal_effects(), margins)

@@ -1,0 +1,50 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import surveysel as ss
+from tests.helpers import drawn, frame, refused
+
+SAMPLE = drawn("cluster")
+DRAWS = ss.simulate("score", frame(), SAMPLE, reps=200, seed=1)
+COMPARED = ss.compare_designs("score", frame(), {r"$\nosuch$": SAMPLE}, reps=200, seed=1)
+FIGURES = {
+    "selection": lambda ax: ss.plot.selection(frame(), SAMPLE, "poverty", "score", ax=ax),
+    "comparison": lambda ax: ss.plot.comparison(COMPARED, ax=ax),
+    "sampling_distribution": lambda ax: ss.plot.sampling_distribution(DRAWS, COMPARED, ax=ax),
+    "intervals": lambda ax: ss.plot.intervals(DRAWS, COMPARED, ax=ax),
+    "picked": lambda ax: ss.plot.picked(frame(), SAMPLE, ax=ax),
+    "weights": lambda ax: ss.plot.weights(SAMPLE, ax=ax),
+    "balance": lambda ax: ss.plot.balance(ss.balance(SAMPLE, "level", frame=frame()), ax=ax),
+    "coefficients": lambda ax: ss.plot.coefficients(
+        ss.regress("score ~ poverty", SAMPLE, by="award"), ax=ax
+    ),
+    "sensitivity": lambda ax: ss.plot.sensitivity(
+        ss.selection_sensitivity("score", drawn("simple")), ax=ax
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ss.plot.__all__)
+def test_each_figure_draws_on_the_given_axes(name):
+    figure, ax = plt.subplots()
+    assert FIGURES[name](ax) is ax
+    assert ax.has_data()
+    figure.canvas.draw()  # would fail if a label were read as mathematics
+
+
+def test_figures_show_the_numbers():
+    assert FIGURES["intervals"](None).get_title().startswith(f"{COMPARED['coverage'].item():.1%}")
+    assert len(FIGURES["picked"](None).collections[1].get_offsets()) == len(SAMPLE)
+    fitted = FIGURES["selection"](None).lines[1].get_xydata()
+    assert_allclose(
+        np.polyfit(*fitted.T, 1)[::-1], ss.regress("score ~ poverty", SAMPLE)["estimate"]
+    )
+
+
+def test_the_wrong_input_is_named():
+    with refused("compare_designs"):
+        ss.plot.comparison(DRAWS)
+    with refused("matched by index"):
+        ss.plot.picked(frame(), SAMPLE.reset_index(drop=True))

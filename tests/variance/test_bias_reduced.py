@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import fractional_matrix_power
+
+import surveysel as ss
+from tests.frames import skewed
+from tests.helpers import any_warning, assert_same, drawn, frame
+
+SKEWED = skewed(2, "pareto")
+
+
+def test_unequal_weights_match_the_formula_written_with_full_matrices():
+    sample = ss.multistage_sample(frame(), [ss.Stage("district", n=12), ss.Stage(n=4)], seed=1)
+    sample = ss.declare(sample, weight="_weight", cluster="district")
+    root = np.sqrt(sample["_weight"].to_numpy())
+    x, y = np.column_stack([root, root * sample["poverty"]]), root * sample["score"].to_numpy()
+    projection = np.linalg.pinv(x)
+    residualiser = np.eye(len(x)) - x @ projection
+    rows = []
+    for district in sample["district"].unique():
+        own = (sample["district"] == district).to_numpy()
+        stretch = fractional_matrix_power(residualiser[np.ix_(own, own)], -0.5).real
+        rows.append(projection[:, own] @ stretch @ residualiser[own])
+    g = np.stack(rows, 1)  # terms, clusters, rows
+    se = np.sqrt(12 * np.var(g @ y, axis=1, ddof=1))
+    spectra = np.linalg.eigvalsh((g * root) @ (g * root).mT)
+    table = ss.regress("score ~ poverty", sample, variance="bias-reduced")
+    assert_allclose(table["se"], se)
+    assert_allclose(table["df"], spectra.sum(1) ** 2 / (spectra**2).sum(1))
+
+
+def test_groups_and_covariances_are_bias_reduced_too():
+    sample, options = drawn("two-stage"), {"variance": "bias-reduced"}
+    table = ss.regress("award ~ poverty", sample, family="binomial", by="level", **options)
+    fit = ss.glm("award ~ poverty", sample, family="binomial", where="level == 'high'", **options)
+    assert_same(table.loc["high"], fit.table(), rtol=1e-6)
+    assert_allclose(np.sqrt(np.diag(fit.cov_params())), fit.bse)
+    assert_same(
+        ss.mean("score + poverty", sample, **options).iloc[1:],
+        ss.regress("poverty ~ 1", sample, **options),
+    )
+
+
+@any_warning
+def test_intervals_cover_more_on_a_skewed_frame():
+    designs = {"a": ss.cluster_sample(SKEWED, "cluster", 20, seed=1)}
+    standard, reduced = (
+        ss.compare_designs("y ~ x1", SKEWED, designs, baseline="a", variance=variance, seed=1)[
+            "coverage"
+        ]
+        for variance in ("standard", "bias-reduced")
+    )
+    assert (reduced > standard + 4 * np.sqrt(0.1 * 0.9 / 1000)).all()
+
+
+@pytest.mark.parametrize(
+    ("sample", "cause"),
+    [
+        (
+            ss.declare(
+                SKEWED.query("cluster < 30").assign(cluster=lambda f: f["cluster"].clip(0, 12)),
+                cluster="cluster",
+            ),
+            "a few clusters dominate",
+        ),
+        (ss.declare(SKEWED.assign(k=SKEWED.index % 4), cluster="k"), "there are few clusters"),
+        (
+            ss.declare(SKEWED.head(200).assign(w=[150.0] + [1.0] * 199), weight="w"),
+            "a few weights are extreme",
+        ),
+    ],
+)
+def test_one_warning_names_the_cause_and_the_remedy(sample, cause):
+    with pytest.warns(ss.SurveyWarning, match=f"{cause}.*variance='bias-reduced'") as caught:
+        ss.regress("y ~ x1", sample)
+    assert [warning.filename for warning in caught] == [__file__]
+    ss.regress("y ~ x1", sample, variance="bias-reduced")  # any warning would be an error here

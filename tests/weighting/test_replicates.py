@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import surveysel as ss
+from tests.helpers import any_warning, assert_same, drawn, frame, refused
+
+PAIRED = ss.stratified_sample(
+    frame().assign(zone=lambda f: f["school"] % 37), "zone", 74, allocation="equal", seed=1
+)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        "simple",
+        "with replacement",
+        "stratified",
+        "cluster",
+        "pps",
+        "poisson",
+        "poisson clusters",
+        "systematic",
+        "one a cluster",
+    ],
+)
+def test_the_jackknife_variance_of_a_total_is_the_linearised_one(design):
+    sample = drawn(design)
+    for part in (lambda s: s, lambda s: s[s["poverty"] > 70]):
+        assert_same(
+            *(ss.total("score", part(s), df=9) for s in (ss.replicate(sample, "jackknife"), sample))
+        )
+
+
+@pytest.mark.parametrize("method", ["brr", "fay"])
+def test_half_samples_are_balanced(method):
+    assert_same(ss.total("score", ss.replicate(PAIRED, method)), ss.total("score", PAIRED))
+
+
+def test_certainty_units_are_resampled_at_their_next_stage():
+    sample = ss.multistage_sample(frame(), [ss.Stage("region", frac=1), ss.Stage(n=20)], seed=1)
+    assert_same(
+        ss.total("score", ss.replicate(sample, "jackknife"), df=9), ss.total("score", sample, df=9)
+    )
+
+
+def test_weighting_is_redone_in_every_replicate_in_either_order():
+    def weigh(sample):
+        return ss.rake(sample, ["level", "region"], frame=frame())
+
+    def bootstrap(sample):
+        return ss.replicate(sample, "bootstrap", reps=50, seed=1)
+
+    first, second = weigh(bootstrap(drawn("cluster"))), bootstrap(weigh(drawn("cluster")))
+    assert_same(ss.mean("score", first), ss.mean("score", second))
+    weights, _ = ss.replicate_weights(first)
+    assert_allclose(weights[first["level"] == "high"].sum(), (frame()["level"] == "high").sum())
+
+
+def test_a_bootstraps_quick_refits_match_exact_ones():
+    sample = ss.replicate(drawn("cluster"), "bootstrap", reps=100, seed=1)
+    weights, scale = ss.replicate_weights(sample)
+    exact = ss.declare(
+        sample.join(weights), weight="_weight", replicates=list(weights), scale=scale
+    )
+    tables = (ss.regress("award ~ poverty * level", s, family="binomial") for s in (sample, exact))
+    assert_same(*tables, ("estimate", "se"), 1e-3)
+
+
+def test_a_quantile_under_replicates_has_woodruffs_interval():
+    sample = drawn("stratified")
+    assert_same(
+        *(
+            ss.quantile("score", s, q=[0.3, 0.6])
+            for s in (sample, ss.replicate(sample, "jackknife"))
+        ),
+        ("ci_low", "ci_high"),
+    )
+
+
+@any_warning
+def test_single_units_follow_the_declared_rule():
+    def declared(rule):
+        return ss.declare(PAIRED.iloc[1:], weight="_weight", strata="zone", single_unit=rule)
+
+    for rule in ("average", "certainty"):
+        assert_same(
+            ss.total("score", ss.replicate(declared(rule), "jackknife")),
+            ss.total("score", declared(rule)),
+        )
+    with refused("only one first-stage unit"):
+        ss.replicate(declared("error"), "jackknife")
+
+
+def test_replicates_that_fail_are_counted():
+    sample = ss.replicate(drawn("cluster"), "jackknife")
+    sample = sample.assign(rare=sample["district"] == sample["district"].iloc[0])
+    with pytest.warns(ss.SurveyWarning, match="1 of 130 replicates gave no estimate"):
+        assert np.isfinite(ss.regress("score ~ rare", sample)["se"]).all()
+    with pytest.raises(ss.FitError, match="cannot be redone"):
+        ss.mean("score", ss.poststratify(sample, "rare", totals={True: 20, False: 5980}))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ss.replicate(drawn("cluster"), "brr"), "exactly two units"),
+        (lambda: ss.replicate(drawn("poisson"), "fay"), "exactly two units"),
+        (lambda: ss.replicate(PAIRED, "jackknife", reps=10), "only to method='bootstrap'"),
+        (lambda: ss.replicate(PAIRED, "bootstrap", reps=10**6), "limit"),
+        (lambda: ss.replicate(PAIRED.iloc[1:], "jackknife"), "filtered"),
+        (lambda: ss.replicate_weights(PAIRED), "no replicates"),
+        (
+            lambda: ss.mean("score", ss.replicate(PAIRED, "brr"), variance="bias-reduced"),
+            "replicate",
+        ),
+    ],
+)
+def test_bad_requests_are_named(make, message):
+    with refused(message):
+        make()
