@@ -24,6 +24,13 @@ def through_parquet(sample, **options):
     return pd.read_parquet(io.BytesIO(sample.to_parquet()), **options)
 
 
+def through_arrow(sample):
+    # pandas cannot convert or save again a dictionary column, which any Categorical becomes here.
+    loaded = through_parquet(sample, dtype_backend="pyarrow")
+    ss.weight_summary(loaded)
+    return loaded.astype({"_design": "string[pyarrow]"})
+
+
 def through_excel(sample):
     file = io.BytesIO()
     sample.to_excel(file, index=False, float_format="%.6g")
@@ -49,7 +56,7 @@ HARMLESS = {
     "rejoin": lambda s: pd.concat([s.iloc[1::2], s.iloc[::2]]),
     "csv": through_csv,
     "parquet": through_parquet,
-    "arrow": lambda s: through_parquet(s, dtype_backend="pyarrow"),
+    "arrow": through_arrow,
     "nullable": lambda s: s.convert_dtypes(),
     "object": lambda s: s.astype(object),
 }

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,9 +91,12 @@ def test_nine_in_ten_predictions_are_within_a_quarter_on_a_new_frame():
 
 
 def test_a_disagreement_says_which_to_trust():
-    sample = ss.cluster_sample(SKEWED, "cluster", 15, replace=True, seed=1)  # not conditioned on
-    with pytest.warns(ss.SurveyWarning, match="Trust the simulated"):
-        ss.mean("y", sample, frame=SKEWED, df=5, seed=1, reps=4000)
+    designs = {"tiny": ss.simple_random_sample(SKEWED, 10, seed=1)}
+    designs["large"] = ss.simple_random_sample(SKEWED, 400, seed=1)
+    options = {"family": "binomial", "baseline": "large", "reps": 20_000, "seed": 1}
+    with pytest.warns(ss.SurveyWarning) as caught:
+        ss.compare_designs("event ~ x1", SKEWED, designs, **options)
+    assert re.search("'x1' under design 'tiny'.*Trust the simulated", str(caught[-1].message))
 
 
 def test_pps_with_certainty_units_has_the_standard_error_of_its_simulation():

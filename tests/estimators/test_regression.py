@@ -21,7 +21,7 @@ F, L = sm.families, sm.families.links
         ("enrolment", F.Gamma(L.Identity())),
         ("enrolment", F.Gaussian(L.InversePower())),
         ("I(1.0 * award)", F.Binomial(L.Cauchy())),
-        ("I(1.0 * (score > 750))", F.Binomial(L.LogLog())),
+        ("I(1.0 * (score > 600))", F.Binomial(L.LogLog())),
         ("I(learners / 100)", F.Binomial(L.Log())),
     ],
 )

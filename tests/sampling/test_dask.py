@@ -89,18 +89,17 @@ def test_the_prediction_comes_from_sums(design, weighted, parquet):
     sample = (
         ss.rake(drawn(design), ["level", "award"], frame=parquet) if weighted else drawn(design)
     )
-    for estimate in (
-        lambda f: ss.total("teachers", sample, by="level", where="poverty > 10", frame=f, reps=0),
-        lambda f: ss.regress(
-            "I(score > 650) ~ center(learners)", sample, family="binomial", frame=f, reps=0
-        ),
-    ):
-        # In memory, a refinement of 5% or more applies to the design and to its baseline.
-        assert_allclose(
-            estimate(parquet)["var_ratio_predicted"],
-            estimate(frame())["var_ratio_predicted"],
-            rtol=0.1 if weighted else 1e-4,
-        )
+
+    def ratios(estimate, formula, **options):
+        tables = (estimate(formula, sample, frame=f, reps=0, **options) for f in (parquet, frame()))
+        return (table["var_ratio_predicted"] for table in tables)
+
+    # Sums give the first order exactly. They lack the second-order terms of a regression and
+    # of weighting cells, which in samples of 400 rows stay below a tenth.
+    totals = ratios(ss.total, "teachers", by="level", where="poverty > 10")
+    assert_allclose(*totals, rtol=0.1 if weighted else 1e-9)
+    slopes = ratios(ss.regress, "I(score > 650) ~ center(learners)", family="binomial")
+    assert_allclose(*slopes, rtol=0.1)
 
 
 @any_warning
