@@ -39,7 +39,7 @@ DESIGNS = {
 
 
 def every_sample(frame, stages, monkeypatch):
-    """Drive the real sampler through each of its possible choices; give each with its probability."""
+    """Drive the real sampler through all its choices; give each sample and its probability."""
     paths = [()]
     while paths:
         path, taken = paths.pop(), []

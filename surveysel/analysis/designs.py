@@ -1,7 +1,7 @@
 """Explaining a design's effect, simulating it, and comparing it with others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,10 @@ class _Trial:
         shared = [column for column in estimand.columns if column in sample.columns]
         framed = FramedDesign.of(sample, design, options.frame, shared)
         warn_of_unreachable(framed.plan.unreachable(), name)
-        rules = options.rules(sample, design, None)
+        # A prediction alone needs no standard errors, so a stratum of one unit is no obstacle.
+        rules = (options if options.reps else replace(options, single_unit="certainty")).rules(
+            sample, design, None
+        )
         population, statistic = population_values(
             problem.joint().take(framed.index), problem.length
         )
@@ -153,7 +156,7 @@ def simulate(
     request = Request(checks.check_frame(frame, "frame"), caller_namespace(), by, where)
     estimand = request.either(formula, statistic, family, q, alpha)
     problem, reps = estimand.set_up(frame, None, "frame"), checks.whole_number(reps, "reps")
-    options = Options(alpha, None, single_unit, frame, variance=variance)
+    options = Options(alpha, None, single_unit, frame, reps, variance=variance)
     trial = _Trial.of(estimand, problem, sample, options, "sample")
     draws = run(trial.framed, trial.statistic, reps, stream(seed, "simulation"), trial.inference)
     draws.report_failures("the design")
@@ -224,7 +227,7 @@ def compare_designs(
     estimand = request.either(formula, statistic, family, q, alpha)
     problem, reps = estimand.set_up(frame, None, "frame"), check_reps(reps)
     options, rng = (
-        Options(alpha, None, single_unit, frame, variance=variance),
+        Options(alpha, None, single_unit, frame, reps, variance=variance),
         stream(seed, "simulation"),
     )
     trials = {

@@ -31,8 +31,11 @@ class Choice:
         """By chosen unit: how often it is drawn on average, given its parent."""
         return self.drawn.spread(self.stage.rate[self.strata]) if self.prob is None else self.prob
 
-    def level(self, rows: Runs) -> Level:
-        """Describe the choice for variance estimation."""
+    def level(self, rows: Runs, one_below: bool) -> Level:
+        """Describe the choice for variance estimation.
+
+        If the next stage takes one unit of each, even a certain unit counts as drawn at random.
+        """
         recipe, population = self.stage.recipe, self.stage.layout.strata.counts[self.strata]
         level = Level(rows, self.drawn, self.drawn.counts, np.zeros(self.drawn.size), population)
         if recipe.replace:
@@ -42,7 +45,9 @@ class Choice:
         strata: Grouping = self.drawn
         if self.prob is not None:
             # Certainty units add no variance here, so they form a stratum of their own.
-            strata, _ = renumber(2 * strata.codes + (self.prob == 1), 2 * strata.size)
+            strata, _ = renumber(
+                2 * strata.codes + ((self.prob == 1) & (not one_below)), 2 * strata.size
+            )
         elif recipe.order and self.drawn.counts[0] > 3:
             # Neighbours in a sorted list are alike: pair them up as strata.
             pairs = np.full(self.drawn.counts[0] // 2, 2)
@@ -89,6 +94,11 @@ class StagePlan:
             return values
         scale = strata.spread(self.scale)
         return values * scale if self.recipe.replace else choose.inclusion(values, scale)
+
+    @cached_property
+    def takes_one(self) -> bool:
+        """Whether the stage samples, but never takes two units, so its variance is unknown."""
+        return bool(self.take.max() == 1 and self.rate.min() < 1)
 
     @cached_property
     def _running_total(self) -> Array:
@@ -234,7 +244,8 @@ class Draws:
 
     @cached_property
     def nesting(self) -> Nesting:
-        levels = [c.level(rows) for c, rows in zip(self.choices, self.unit_rows, strict=True)]
+        below = [*(choice.stage.takes_one for choice in self.choices[1:]), False]
+        levels = list(map(Choice.level, self.choices, self.unit_rows, below))
         return Nesting.of(levels, self.batch.sets)
 
 

@@ -14,9 +14,9 @@ from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, listed, warn
 from surveysel.design.columns import Design
 from surveysel.design.recipe import Recipe
-from surveysel.estimators.estimand import Where
-from surveysel.estimators.expression import Namespace, caller_namespace
-from surveysel.estimators.formula import Formula, has_response
+from surveysel.estimators.estimand import Estimand, Where
+from surveysel.estimators.expression import caller_namespace
+from surveysel.estimators.formula import Formula
 from surveysel.estimators.regression import Regression
 from surveysel.estimators.requests import Request
 from surveysel.variance.intervals import p_value
@@ -24,12 +24,15 @@ from surveysel.variance.linearised import covariance
 from surveysel.variance.sample import WholeSample
 
 
-def as_model(formula: Name, data: pd.DataFrame, namespace: Namespace) -> Name:
-    """Read 'y' as the model 'y ~ 1', whose coefficient is the mean."""
-    Request(data, namespace).formula(formula)
-    if has_response(formula, data):
-        return formula
-    return f"Q({formula!r}) ~ 1" if formula in data.columns else f"{formula} ~ 1"
+def as_model(request: Request, formula: Name, family: Any) -> Estimand:
+    """Ask for a regression, reading 'y' as the model 'y ~ 1'."""
+    parsed = request.formula(formula)
+    if parsed.responses:
+        return request.regression(formula, family)
+    response = f"Q({formula!r})" if formula in request.data.columns else str(formula).lstrip("~ ")
+    estimand = request.regression(f"{response} ~ 1", family)
+    estimand.label_terms = lambda: pd.Index([parsed.variables()[0].label], name="term")
+    return estimand
 
 
 def selection_test(
@@ -71,10 +74,7 @@ def selection_test(
     >>> bool(ss.selection_test("log_y ~ z1 + z2 + z3", sample).loc["joint", "p_value"] < 0.001)
     True
     """
-    namespace = caller_namespace()
-    estimand = Request(data, namespace, None, where).regression(
-        as_model(formula, data, namespace), family
-    )
+    estimand = as_model(Request(data, caller_namespace(), None, where), formula, family)
     estimation = prepare(estimand, data, Options(df=df, single_unit=single_unit))
     design, regression = estimation.design, estimation.problem.statistic
     group = estimation.only

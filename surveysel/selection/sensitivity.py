@@ -74,10 +74,7 @@ def selection_sensitivity(
     >>> table["estimate"].is_monotonic_decreasing, bool(0 < table["tipping_point"].iloc[0] < 1)
     (True, True)
     """
-    namespace = caller_namespace()
-    estimand = Request(data, namespace, None, where).regression(
-        as_model(formula, data, namespace), family
-    )
+    estimand = as_model(Request(data, caller_namespace(), None, where), formula, family)
     estimation = prepare(estimand, data, Options(alpha, df, single_unit))
     grid = sorted(
         {

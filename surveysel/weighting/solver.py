@@ -1,7 +1,7 @@
 """The calibration solver: adjust weights as little as possible so that totals are met.
 
-Each weight is multiplied by g(x'λ), where g depends on the distance (Deville and Särndal,
-1992), and Newton's method finds λ.
+Each weight is multiplied by g(x'λ), where g depends on the distance, and Newton's
+method finds λ.
 """
 
 from dataclasses import dataclass

@@ -67,7 +67,8 @@ def grid(frames, sizes=SIZES, reps=4000, variances=("standard", "bias-reduced"))
 
 def summary(table):
     print(
-        "| Cells | Count | Variance within 0.8 to 1.25 | Bias within 0.1 SE | Coverage, standard | Coverage, bias-reduced |"
+        "| Cells | Count | Variance within 0.8 to 1.25 | Bias within 0.1 SE | "
+        "Coverage, standard | Coverage, bias-reduced |"
     )
     print("|---|--:|--:|--:|--:|--:|")
     parts = [

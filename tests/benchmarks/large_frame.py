@@ -19,9 +19,7 @@ import surveysel as ss
 
 PARTS, ROWS = 100, 1_000_000
 JOBS = {
-    "Read every column, and nothing else": lambda frame: frame.map_partitions(
-        lambda part: part.head(1)
-    ).compute(),
+    "Read every column, and nothing else": lambda frame: frame.map_partitions(len).compute(),
     "Stratified draw: 50,000 rows, 50 text strata": lambda frame: ss.stratified_sample(
         frame, "stratum", 50_000, seed=1
     ),

@@ -28,14 +28,19 @@ DESIGNS = {
 }
 
 
+def costs(jobs, inputs):
+    _ = inputs.frame, inputs.totals  # built before any timing
+    return np.array([(timed(j.ours, inputs)[0], peak_megabytes(j.ours, inputs)) for j in jobs])
+
+
 def microseconds_a_draw(frame, draw):
     """Time more draws against fewer, which leaves out reading the frame."""
     sample = draw(frame)
     few, many = (
         timed(lambda _, reps=reps: ss.simulate("y ~ x1", frame, sample, reps=reps)["se"], None)[0]
-        for reps in (2000, 42_000)
+        for reps in (2000, 22_000)
     )
-    return (many - few) / 40_000 * 1e6
+    return (many - few) / 20_000 * 1e6
 
 
 def main():
@@ -43,12 +48,7 @@ def main():
     print("| Job | Keys | Time grows | Memory grows | Peak MB |\n|---|---|--:|--:|--:|")
     for name, (make, pattern) in CASES.items():
         jobs = [job for job in JOBS if re.search(pattern, job.name)]
-        small, large = (
-            np.array(
-                [(timed(job.ours, inputs)[0], peak_megabytes(job.ours, inputs)) for job in jobs]
-            )
-            for inputs in map(make, (1, 10))
-        )
+        small, large = (costs(jobs, make(k)) for k in (1, 10))
         for job, (time, memory), (_, peak) in zip(jobs, large / small, large, strict=True):
             print(f"| {job.name} | {name} | {time:.1f} | {memory:.1f} | {peak:,.0f} |", flush=True)
     print(

@@ -46,7 +46,8 @@ def test_missing_values_in_any_dtype_are_a_subpopulation(convert):
         name: data[name].mask(np.roll(GAPS, k))
         for k, name in enumerate(["band", "award", "level", "learners"])
     }
-    formula = "score ~ C(band) + award + level + region + I(learners > 20) + center(learners) + bs(learners, df=4):poverty"
+    formula = "score ~ C(band) + award + level + region + I(learners > 20) + center(learners)"
+    formula += " + bs(learners, df=4):poverty"
     table = ss.regress(formula, convert(data.assign(**holes)))
     expected = ss.regress(formula, data, where=pd.DataFrame(holes).notna().all(axis=1))
     assert table.index.tolist() == expected.index.tolist()

@@ -131,11 +131,12 @@ CASES = {
     "published quantile": lambda: ss.quantile("score", published(method="bootstrap")),
 }
 for name in ("stratified", "cluster", "three_stage", "pps", "replaced", "poisson"):
+    sample = saved(name)
     CASES |= {
-        f"{name} mean": lambda s=saved(name): ss.mean("score", s),
-        f"{name} total": lambda s=saved(name): ss.total("teachers", s),
-        f"{name} regression": lambda s=saved(name): ss.regress("score ~ poverty + learners", s),
-        f"{name} domain": lambda s=saved(name): ss.total("teachers", s[s["poverty"] > 60]),
+        f"{name} mean": lambda s=sample: ss.mean("score", s),
+        f"{name} total": lambda s=sample: ss.total("teachers", s),
+        f"{name} regression": lambda s=sample: ss.regress("score ~ poverty + learners", s),
+        f"{name} domain": lambda s=sample: ss.total("teachers", s[s["poverty"] > 60]),
     }
 for rule in ("adjust", "average", "certainty"):
     CASES |= {

@@ -177,5 +177,6 @@ def test_a_distributed_cluster_gives_the_same_results(parquet):
 
 
 def test_importing_loads_nothing_slow_or_optional():
-    code = "import sys, surveysel; print(*{'dask', 'matplotlib', 'statsmodels', 'scipy.special', 'tqdm'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    code = "import sys, surveysel; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"dask", "matplotlib", "statsmodels", "scipy.special", "tqdm"} & set(loaded)

@@ -212,3 +212,11 @@ def test_bad_requests_are_named(draw, message):
 def test_a_cluster_may_be_split_by_stratum_on_request():
     sample = ss.cluster_sample(TINY.assign(c=TINY["c"] % 3), ["h", "c"], 4, strata="h", seed=1)
     assert len(sample[["h", "c"]].drop_duplicates()) == 4
+
+
+def test_one_unit_a_cluster_works_beside_a_certainty_cluster():
+    stages = [ss.Stage("district", n=55, size="rows"), ss.Stage(n=1)]
+    sample = ss.multistage_sample(frame(), stages, seed=1)
+    assert (sample["_prob"] * sample["_of2"]).round(9).eq(1).sum() == 1
+    declared = ss.declare(sample, weight="_weight")
+    assert_allclose(ss.mean("score", sample)["se"], ss.mean("score", declared)["se"])

@@ -109,7 +109,7 @@ def test_equal_numbers_match_whatever_their_type():
     ],
 )
 def test_scores_are_the_derivatives_of_the_whole_chain(steps):
-    # Where each regression is the exact derivative, so is the chain: compare with tiny jackknife steps.
+    # Linear steps have exact derivatives, which replicates that nudge each unit also measure.
     rng, data = np.random.default_rng(1), SAMPLE.assign(psu=np.arange(len(SAMPLE)) % 20)
     nudges = {
         f"r{k}": data["_weight"] * (1 + 1e-6 * ((data["psu"] == k) - 1 / 20)) for k in range(20)
