@@ -70,7 +70,7 @@ def _legend(ax: Axes, columns: int = 2) -> None:
 
 
 def _require(table: pd.DataFrame, columns: Sequence[str], source: str) -> None:
-    if not set(columns) <= set(checks.check_frame(table, "table").columns):
+    if not set(columns) <= set(getattr(table, "columns", ())) or not len(table):
         raise SurveyError(
             f"This figure needs the columns {list(columns)}: pass the result of {source}."
         )
@@ -396,7 +396,7 @@ def weights(sample: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     summary, values = weight_summary(sample).iloc[0], read_design(sample, "sample").weights
     ax, values = _axes(ax), values[values > 0]
     ax.hist(values, bins=40, range=(0, 1.02 * values.max()), color=_BLUE)
-    ax.axvline(values.mean(), ls="--", color="black", label=f"mean {values.mean():,.3g}")
+    ax.axvline(values.mean(), ls="--", color="black", label=f"mean {values.mean():,.1f}")
     ax.plot(
         values.max(),
         0,
@@ -405,7 +405,7 @@ def weights(sample: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         color=_ORANGE,
         mec="black",
         clip_on=False,
-        label=f"largest {values.max():,.4g}",
+        label=f"largest {values.max():,.1f}",
     )
     ax.set(
         xlabel="Weight",
@@ -467,7 +467,7 @@ def coefficients(table: pd.DataFrame, *, intercept: bool = False, ax: Axes | Non
     >>> sample = ss.simple_random_sample(schools, 300, seed=1)
     >>> ax = ss.plot.coefficients(ss.regress("score ~ level + region", sample))
     """
-    _require(table, ["estimate", "ci_low", "ci_high"], "regress() or mean()")
+    _require(table, ["estimate", "ci_low", "ci_high"], "regress(), mean() or fit.table()")
     slopes = table.index.get_level_values(-1) != "Intercept"
     table = table[slopes] if slopes.any() and not intercept else table
     ax = _axes(ax, len(table))

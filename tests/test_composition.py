@@ -125,9 +125,6 @@ def test_replicates_agree_with_linearisation(design, step):
     if step == "propensity" and design != "convenience":
         return
     sample = weighted(design, step)
-    if len(sample.filter(regex=r"_stratum\d").columns) > 1:
-        # Replicates resample only the first stage, which is all there is without corrections.
-        sample = STEPS[step](ss.declare(drawn(design), weight="_weight", cluster="district"))
     replicated = ss.replicate(sample, "bootstrap", reps=REPS, seed=1)
     others = {
         "crosstab": lambda s: ss.crosstab(

@@ -161,3 +161,16 @@ def test_sensitivity_at_the_true_strength_is_the_fit_with_the_true_weights():
     table = ss.selection_sensitivity(MODEL, sample, strengths=[strength], rate=rate)
     known = ss.regress(MODEL, ss.declare(sample.assign(w=1 / sample["on_y"]), weight="w"))
     assert_allclose(table[["estimate", "se"]], known[["estimate", "se"]])
+
+
+@any_warning
+def test_selection_test_holds_its_level_for_a_rare_event():
+    rng, rejected = np.random.default_rng(0), []
+    for _ in range(500):
+        x = rng.normal(size=600)
+        data = pd.DataFrame({"x": x, "y": rng.random(600) < expit(x / 2 - 2.7)})
+        sample = ss.declare(data.assign(w=np.where(rng.random(600) < 0.15, 50, 5)), weight="w")
+        rejected.append(
+            ss.selection_test("y ~ x", sample, family="binomial").loc["joint", "p_value"] < 0.05
+        )
+    assert_rate(rejected, 0.05)

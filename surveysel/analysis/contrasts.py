@@ -13,8 +13,9 @@ from surveysel.core.arrays import Array
 from surveysel.core.checks import Keys, Name
 from surveysel.core.errors import SurveyError, show
 from surveysel.core.random import Seed
+from surveysel.estimators.condition import Where
 from surveysel.estimators.derived import Contrast
-from surveysel.estimators.estimand import Problem, Where
+from surveysel.estimators.estimand import Problem
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.requests import Request
 

@@ -13,7 +13,7 @@ from surveysel.core.arrays import Array, divide
 from surveysel.core.checks import Keys, Name
 from surveysel.core.errors import SurveyError
 from surveysel.core.random import Seed
-from surveysel.estimators.estimand import Where
+from surveysel.estimators.condition import Where
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.requests import Request
 from surveysel.estimators.sums import Proportion, Ratio, Total

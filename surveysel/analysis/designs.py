@@ -17,7 +17,8 @@ from surveysel.design.columns import read_design
 from surveysel.efficiency.comparison import Performance, population_values
 from surveysel.efficiency.population import FramedDesign
 from surveysel.efficiency.simulation import Inference, run
-from surveysel.estimators.estimand import Estimand, Problem, Where
+from surveysel.estimators.condition import Where
+from surveysel.estimators.estimand import Estimand, Problem
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.requests import Request
 from surveysel.estimators.statistic import Statistic
@@ -94,9 +95,10 @@ class _Trial:
         shared = [column for column in estimand.columns if column in sample.columns]
         framed = FramedDesign.of(sample, design, options.frame, shared)
         warn_of_unreachable(framed.plan.unreachable(), name)
+        linearised = replace(design, recipe=replace(design.recipe, replicates=None))
         # A prediction alone needs no standard errors, so a stratum of one unit is no obstacle.
         rules = (options if options.reps else replace(options, single_unit="certainty")).rules(
-            sample, design, None
+            sample, linearised, None
         )
         population, statistic = population_values(
             problem.joint().take(framed.index), problem.length

@@ -10,7 +10,7 @@ from surveysel.core.errors import FitError, counted, listed, warn
 from surveysel.estimators.statistic import Failure
 from surveysel.variance.intervals import p_value, t_quantile
 
-# Warn if, were each unit's rows alike, a 95% interval would cover less often than this.
+# Warn if, by its units' weights, a 95% interval would cover less often than this.
 _LEAST_COVERAGE = 0.91
 _FEWEST_CLUSTERS = 5
 
@@ -86,11 +86,12 @@ def _warn_of_imbalance(estimation: Estimation, columns: dict[str, Array], usable
     cause = "a few clusters dominate" if clustered else "a few weights are extreme"
     if clustered and effective[worst] > 0.8 * units[worst]:
         cause = "there are few clusters"
+    scope = "" if estimation.problem.labels is None else " on that group alone, with where="
     remedies = [] if clustered else ["trim() the weights"]
     if estimation.problem.statistic.reduces_bias and not design.recipe.replicates:
         remedies.insert(0, "use variance='bias-reduced'")
     else:
-        remedies.insert(0, f"set df={max(1, min(effective_df[worst], df[worst])):.0f}")
+        remedies.insert(0, f"set df={max(1, min(effective_df[worst], df[worst])):.0f}{scope}")
     warn(
         f"Intervals{_groups(estimation, unreliable)} may be too narrow, because {cause}: "
         f"{counted(int(units[worst]), unit)} carry the weight of {effective[worst]:.1f} equal "

@@ -17,7 +17,7 @@ from surveysel.variance.bias_reduced import reduce_bias
 from surveysel.variance.intervals import p_value, t_quantile
 from surveysel.variance.linearised import Lineariser, Spread, covariance, variances
 from surveysel.variance.replicated import replicate_spreads
-from surveysel.variance.sample import WholeSample
+from surveysel.variance.sample import WholeSample, below_replicates
 
 
 @dataclass(frozen=True)
@@ -140,15 +140,15 @@ class Groups:
     def spreads(self) -> list[Spread]:
         """Give the parts of the variance of a single group."""
         influence, whole = self._influence()[0][:, 0], self.estimation.whole
-        spreads: list[Spread] = []
         if self.design.steps:
-            scores, spreads = whole.scores(whole.widen(influence, self.batch.rows))
-        if self.design.recipe.replicates:
-            return [*spreads, *self.estimation.replicated]
-        if self.design.steps:
-            return [*spreads, *whole.lineariser.spreads(scores)]
-        influence *= self.weights
-        return list(self.lineariser.spreads(influence))
+            lineariser = whole.lineariser
+            scores, added = whole.scores(whole.widen(influence, self.batch.rows))
+        else:
+            influence *= self.weights
+            lineariser, scores = self.lineariser, influence
+            added = below_replicates(self.design, self.nesting, scores)
+        replicated = self.design.recipe.replicates is not None
+        return [*added, *(self.estimation.replicated if replicated else lineariser.spreads(scores))]
 
     def columns(self) -> dict[str, Array]:
         influence, df = self._influence()
@@ -161,12 +161,16 @@ class Groups:
             variance = np.concatenate(
                 [variances([self.estimation.replicated[g]]) for g in self.members]
             )
-        variance = variance + found.pop("weighting")
+        variance, fraction = variance + found.pop("added"), self._fraction()
+        if not self.statistic.needs_scale:  # with no influence, replicates differ only by rounding
+            variance = variance * (found["squares"] != 0)
         n = np.broadcast_to(self.batch.sets.counts[:, None], df.shape)
         se, low, high = self.fit.limits(
-            np.sqrt(variance), t_quantile(df, self.estimation.rules.alpha), n
+            np.sqrt(variance),
+            t_quantile(df, self.estimation.rules.alpha),
+            np.where(fraction[:, None] < 1 - 1e-9, n, np.inf),
         )
-        baseline = self.model.srs_variance(found.pop("squares").T, self._fraction()).T
+        baseline = self.model.srs_variance(found.pop("squares").T, fraction).T
         kish, sizes = self.model.kish[:, None], divide(found.pop("size_variance"), baseline)
         product = kish * found["deff_strata"] * found["deff_clusters"] * found["deff_calibration"]
         failed = self.fit.failure > 0
@@ -184,7 +188,9 @@ class Groups:
         }
         results = {name: np.where(failed, np.nan, values) for name, values in results.items()}
         culprits = failed if self.fit.culprits is None else self.fit.culprits
-        balance = {name: values[:, None] for name, values in self.model.balance().items()}
+        # A total varies with its clusters' sizes, as if their rows were all alike.
+        icc = np.nan_to_num(found["icc"], nan=1).max(-1).clip(float(self.statistic.is_total), 1)
+        balance = {name: values[:, None] for name, values in self.model.balance(icc).items()}
         return {
             **results,
             "df": df,
@@ -200,9 +206,14 @@ class Groups:
         if first.population is None and not first.independent:
             return np.zeros(len(rows))
         fraction = rows * self.design.scale / self.model.total
-        if not self.design.recipe.scaled or (fraction > 1 + 1e-9).any():
-            # The weights do not count the population, but the stages' sizes do.
-            fraction = rows / self.batch.sets.sum(divide(1.0, self.nesting.row_fraction(), np.inf))
+        if self.design.recipe.weight is not None:
+            # Declared weights may be on any scale. If it is plainly not the population's, use
+            # the stages' sizes.
+            implied = rows / self.batch.sets.sum(divide(1.0, self.nesting.row_fraction(), np.inf))
+            far = (implied > 0) & (np.abs(np.log(fraction / implied)) > np.log(2))
+            fraction = np.where(
+                far | (fraction > 1 + 1e-9) | (not self.design.recipe.scaled), implied, fraction
+            )
         return fraction.clip(max=1)
 
     def _measure(self, influence: Array) -> dict[str, Array]:
@@ -215,22 +226,20 @@ class Groups:
             if self.design.steps:
                 model = self._vary(influence - mean[..., None])
                 found = found | {
-                    name: model[name] for name in model if name not in ("linearised", "weighting")
+                    name: model[name] for name in model if name not in ("linearised", "added")
                 }
             found["size_variance"] = mean**2 * self._count_variance
         return found
 
     @cached_property
     def _count_variance(self) -> Array:
-        count = self._vary(np.ones((1, *self.weights.shape)))
-        variance: Array = count["linearised"] + count["weighting"]
-        return variance
+        return self._vary(np.ones((1, *self.weights.shape)))["linearised"]
 
     def _vary(self, influence: Array) -> dict[str, Array]:
         units, shape = self.nesting.levels[0].units, influence.shape[:2]
         residual, found = (
             influence,
-            {"weighting": np.zeros(shape), "deff_calibration": np.ones(shape)},
+            {"added": np.zeros(shape), "deff_calibration": np.ones(shape)},
         )
         if self.design.steps:
             residual, found = self._through_steps(influence)
@@ -239,13 +248,14 @@ class Groups:
         totals = units.sum(scores)
         if not self.design.steps:
             found["linearised"] = variances(self.lineariser.spreads(scores, totals)).T
+            found["added"] += variances(below_replicates(self.design, self.nesting, scores)).T
         return self.model.factors(residual, weighted, totals) | found
 
     def _through_steps(self, influence: Array) -> tuple[Array, dict[str, Array]]:
         """Give the residuals on each group's own rows, and the variances that go with them."""
         whole, inverse = self.estimation.whole, divide(1.0, self.design.weights)
         residual, shape = np.zeros(influence.shape), influence.shape[:2]
-        linearised, weighting, left = np.zeros((3, *shape))
+        linearised, added, left = np.zeros((3, *shape))
         counts, index = self.batch.sets.counts, self.batch.index
         rows = [slice(None) if index is None else index[g, :n] for g, n in enumerate(counts)]
         for block in chunks(left.size, self.design.length):
@@ -255,7 +265,7 @@ class Groups:
                 line[rows[g]] = influence[k, g, : counts[g]]
             scores, own = whole.scores(wide)
             linearised[lines] = variances(whole.lineariser.spreads(scores))[0]
-            weighting[lines], values = variances(own).ravel(), scores * inverse
+            added[lines], values = variances(own).ravel(), scores * inverse
             left[lines] = dot(values, scores)
             for line, k, g in zip(values, *lines, strict=True):
                 residual[k, g, : counts[g]] = line[rows[g]]
@@ -263,7 +273,7 @@ class Groups:
         share = divide(left, squares, np.nan)
         return residual, {
             "linearised": linearised,
-            "weighting": weighting,
+            "added": added,
             "squares": squares,
             "deff_calibration": np.where(share < 1e-15, 0, share),
         }

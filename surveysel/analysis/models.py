@@ -7,7 +7,7 @@ import pandas as pd
 from surveysel.analysis.table import Options, estimate
 from surveysel.core.checks import Keys, Name
 from surveysel.core.random import Seed
-from surveysel.estimators.estimand import Where
+from surveysel.estimators.condition import Where
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.requests import Request
 

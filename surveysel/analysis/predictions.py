@@ -70,7 +70,7 @@ class Predictions:
         return pd.Series(self.se_eta * np.abs(self.family.slope(self.eta)), self.row_labels)
 
     def conf_int(self, alpha: float = 0.05) -> Array:
-        t = t_quantile(np.array([self.df]), checks.number_between(alpha, "alpha", 0, 1))
+        t = t_quantile(np.array([self.df]), checks.alpha_level(alpha))
         ends = self.eta[:, None] + t * self.se_eta[:, None] * [-1, 1]
         return np.sort(self.family.mean(ends))  # some links are decreasing
 

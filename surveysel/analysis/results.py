@@ -30,6 +30,15 @@ from surveysel.estimators.requests import Model
 from surveysel.estimators.statistic import Refit
 from surveysel.variance.intervals import t_quantile
 
+_ABSENT = {
+    ("llf", "aic", "bic", "deviance", "rsquared", "prsquared", "fvalue"): (
+        "Sampling weights make it invalid. To compare models, use wald_test_terms()."
+    ),
+    ("get_margeff",): "Use marginal_effects() or margins().",
+    ("summary2",): "Use summary() or table().",
+    ("resid", "resid_pearson", "resid_deviance"): "Use resid_response.",
+}
+
 
 def fit_results(estimand: Estimand, data: pd.DataFrame, options: Options) -> Any:
     estimation = prepare(estimand, data, options)
@@ -143,11 +152,18 @@ class SurveyResults(LikelihoodModelResults):  # type: ignore[misc]
 
     @property
     def llf(self) -> float:
-        raise AttributeError("A survey-weighted fit has no likelihood. Use wald_test_terms().")
+        raise AttributeError("llf")
+
+    def __getattr__(self, name: str) -> Any:
+        advice = next((text for names, text in _ABSENT.items() if name in names), "")
+        raise AttributeError(f"A survey-weighted fit has no {name}. {advice}".strip())
+
+    def __repr__(self) -> str:
+        return str(self.summary())
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give the limits of each coefficient's interval."""
-        alpha = checks.number_between(alpha, "alpha", 0, 1)
+        alpha = checks.alpha_level(alpha)
         margin = t_quantile(self._table["df"].to_numpy(), alpha) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
@@ -320,7 +336,9 @@ class SurveyResults(LikelihoodModelResults):  # type: ignore[misc]
         summary = _PlainSummary()
         summary.add_title("Survey-weighted regression")
         summary.add_df(pd.DataFrame(facts.items()), index=False, header=False, align="l")
-        summary.add_df(table, float_format="%.4g")
+        summary.add_df(
+            table.map(lambda value: f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}")
+        )
         return summary
 
 
@@ -329,6 +347,9 @@ class _PlainSummary(Summary):  # type: ignore[misc]
 
     def as_html(self) -> str:
         return f"<pre>{html.escape(self.as_text())}</pre>"
+
+    def __repr__(self) -> str:
+        return str(self.as_text())
 
     def _repr_latex_(self) -> None:
         return None

@@ -7,7 +7,7 @@ import pandas as pd
 from surveysel.analysis.table import Options, estimate
 from surveysel.core.checks import Keys, Name
 from surveysel.core.random import Seed
-from surveysel.estimators.estimand import Where
+from surveysel.estimators.condition import Where
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.requests import Request
 from surveysel.estimators.sums import Ratio, Total
@@ -41,7 +41,8 @@ def mean(
         Estimate within each group of these columns.
     where : str, mask or function, optional
         A subpopulation: a condition as for `DataFrame.query`, True or False for each row,
-        or a function of the data that gives them.
+        or a function of the data that gives them. In a condition, a comparison with a
+        missing value is unknown, and leaves the row out.
     alpha : float
         Intervals cover with probability ``1 - alpha``.
     df : float, optional

@@ -50,6 +50,11 @@ class Options:
         rule = design.recipe.single_unit
         if self.single_unit is not None:
             rule = checks.choice(self.single_unit, "single_unit", SINGLE_UNIT_RULES)
+        if design.recipe.replicates and rule != design.recipe.single_unit:
+            raise SurveyError(
+                f"single_unit={rule!r} cannot change replicate weights. Pass it to declare(), "
+                "before replicate()."
+            )
         first = design.nesting.levels[0]
         if first.single.any() and not design.recipe.replicates:
             lone = first.row_strata.spread(first.single)
@@ -67,7 +72,7 @@ class Options:
                 "weights. Use the default, or the sample as it was before replicate()."
             )
         df = None if self.df is None else checks.number_between(self.df, "df", 0, to_high=True)
-        return Rules(checks.number_between(self.alpha, "alpha", 0, 1), df, rule, reduced)
+        return Rules(checks.alpha_level(self.alpha), df, rule, reduced)
 
 
 def check_reps(reps: int) -> int:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
@@ -65,7 +66,7 @@ def as_name(key: Name | None, argument: str) -> Name | None:
 def plain(label: object) -> str:
     """Reduce a label to what remains without case, spaces and type."""
     text = " ".join(str(label).split()).casefold()
-    return text.removesuffix(".0")
+    return text.removesuffix(".0").removesuffix(" 00:00:00")
 
 
 def suggestion(name: object, known: Iterable[Hashable]) -> str:
@@ -81,9 +82,13 @@ def check_columns(columns: pd.Index, names: Iterable[Name], argument: str, table
     """Require each name to be exactly one of a table's columns."""
     for name in names:
         if name not in columns:
-            raise SurveyError(
-                f"{argument}: the {table} has no column {name!r}. {suggestion(name, columns)}"
+            several = [part.strip() for part in re.split(r"[+,~]", str(name)) if part.strip()]
+            listing = all(part in columns for part in several) and several not in (
+                [],
+                [str(name).strip()],
             )
+            hint = f"Write {several}." if listing else suggestion(name, columns)
+            raise SurveyError(f"{argument}: the {table} has no column {name!r}. {hint}")
         if not isinstance(columns.get_loc(name), int):
             raise SurveyError(f"{argument}: the {table} has two columns {name!r}. Drop one.")
 
@@ -99,6 +104,8 @@ def refuse_missing(missing: Array, name: Name, argument: str, data: pd.DataFrame
     if missing.any():
         empty = data.iloc[np.flatnonzero(missing)].isna().all(axis=None)
         remedy = "Drop empty rows with .dropna(how='all')." if empty else "Fill in a value."
+        if argument == "weight" and not empty:
+            remedy = "Give weight 0 to rows that are outside this part of the survey."
         raise SurveyError(
             f"{argument}: column {name!r} is missing in {counted(missing.sum(), 'row')}. {remedy}"
         )
@@ -166,6 +173,13 @@ def number_between(
         upper = "" if high == math.inf else f" and {'at most' if to_high else 'below'} {high:g}"
         raise SurveyError(f"{argument} must be a number above {low:g}{upper}, not {show(value)}.")
     return float(value)
+
+
+def alpha_level(alpha: Any) -> float:
+    """Require a level of error, and catch a level of confidence given in its place."""
+    if isinstance(alpha, Real) and 0.5 < float(alpha) < 100:
+        raise SurveyError(f"alpha={alpha} is too large. For a 95% interval, use alpha=0.05.")
+    return number_between(alpha, "alpha", 0, 1)
 
 
 def choice(value: object, argument: str, options: Collection[str]) -> str:

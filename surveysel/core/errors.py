@@ -32,6 +32,8 @@ def show(value: object) -> str:
     """Write a label as the user would type it."""
     if isinstance(value, tuple):
         return show(value[0]) if len(value) == 1 else f"({', '.join(map(show, value))})"
+    if getattr(value, "ndim", 0):
+        return f"a {type(value).__name__}"
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 

@@ -223,7 +223,7 @@ def read_by_label(given: object, names: Sequence[Name], argument: str) -> tuple[
         wrong = listed(np.array(entries, object)[bad], 3)
         raise SurveyError(
             f"{argument} must hold numbers from 0 up, but has {wrong} for "
-            f"{listed(labels[bad], 3)}. Correct those values."
+            f"{listed(labels[bad], 3)}. Correct them, and drop empty rows."
         )
     return labels, values
 

@@ -19,6 +19,9 @@ _RESERVED = re.compile(
     r"_(weight\d*|prob\d*|row|design|(stratum|unit|drawn|of|fraction)\d+|step\d+_\w+|rep_\w+)"
 )
 REPLICATE_PARTS = ("stratum", "unit", "drawn", "fraction", "prob")
+# Probabilities are stored as whole numbers out of this, so that rounding a table spares them.
+_WHOLE = 10**14
+_PROBABILITIES = ("fraction", "prob")
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,14 @@ def reserved_columns(data: pd.DataFrame) -> list[str]:
     return [name for name in names if isinstance(name, str) and _RESERVED.fullmatch(name)]
 
 
+def rows_dropped(data: pd.DataFrame) -> int:
+    """Count the rows that a filter has taken from a sample, if the data is one."""
+    try:
+        return max(_read_recipe(data, "data").rows - len(data), 0) if "_design" in data else 0
+    except SurveyError:
+        return 0
+
+
 def without_design(data: pd.DataFrame) -> pd.DataFrame:
     reserved = reserved_columns(data)
     return data.drop(columns=reserved) if reserved else data
@@ -94,10 +105,12 @@ def attach(
     columns |= {f"_weight{k}": weights for k, weights in enumerate(design.chain)}
     for k, parts in enumerate(design.steps, 1):
         columns |= {f"_step{k}_{name}": _narrow(values) for name, values in parts.items()}
-    if recipe.replicates and recipe.replicates.published:
+    if recipe.published:
         columns |= published or {f"_rep_{r}": data[f"_rep_{r}"] for r in design.replicates}
     else:
-        columns |= {f"_rep_{name}": _narrow(values) for name, values in design.replicates.items()}
+        columns |= {
+            f"_rep_{name}": _packed(name, values) for name, values in design.replicates.items()
+        }
     text = pd.Index([recipe.to_text()], dtype=object)
     columns["_design"] = pd.Categorical.from_codes(np.zeros(len(data), np.int8), text)
     # Views of the user's own columns are copied, so that no later edit reaches the design.
@@ -115,11 +128,15 @@ def _stage_columns(nesting: Nesting) -> Iterator[tuple[str, Array]]:
         if np.any(level.fraction != implied):
             by_stratum["fraction"] = level.fraction
         for name, values in by_stratum.items():
-            yield f"_{name}{k}", level.row_strata.spread(_narrow(values))
+            yield f"_{name}{k}", level.row_strata.spread(_packed(name, values))
         if not isinstance(level.units, Singletons):
             yield f"_unit{k}", level.units.spread(_narrow(np.arange(level.units.size)))
         if level.prob is not None:
-            yield f"_prob{k}", level.units.spread(level.prob)
+            yield f"_prob{k}", level.units.spread(_packed("prob", level.prob))
+
+
+def _packed(name: str, values: Array) -> Array:
+    return np.rint(values * _WHOLE).astype(np.int64) if name in _PROBABILITIES else _narrow(values)
 
 
 def _narrow(values: Array) -> Array:
@@ -149,6 +166,9 @@ def read_design(data: pd.DataFrame, argument: str = "data") -> Design:
         numbered = map(str, range(1, recipe.replicates.count + 1))
         parts = numbered if recipe.replicates.published else REPLICATE_PARTS
         replicates = {part: read(f"_rep_{part}") for part in parts}
+        replicates |= {
+            name: replicates[name] / _WHOLE for name in _PROBABILITIES if name in replicates
+        }
     levels = tuple(_read_level(data, recipe, k) for k in range(1, len(recipe.stages) + 1))
     return Design(
         recipe,
@@ -163,7 +183,7 @@ def read_design(data: pd.DataFrame, argument: str = "data") -> Design:
 
 
 def _read_recipe(data: pd.DataFrame, argument: str) -> Recipe:
-    if "_design" not in data.columns and not {"_row", "_design_x"} & set(data.columns):
+    if "_design" not in data.columns and not {"_row", "_weight", "_design_x"} & set(data.columns):
         raise SurveyError(
             f"{argument} has no survey design. Draw a sample, as with stratified_sample(), or "
             "describe data collected elsewhere with declare(data, weight=..., ...)."
@@ -189,7 +209,7 @@ def _lookup(data: pd.DataFrame, name: str) -> pd.Series:
         renamed = " A merge with another sample renamed it." if f"{name}_x" in data else ""
         raise SurveyError(
             f"The sample has lost its design column {name!r}.{renamed} Keep every column that "
-            "starts with '_' when you select, merge or save."
+            "starts with '_' when you select, merge or save. Data of your own needs declare()."
         )
     values = data[name]
     if values.ndim > 1:
@@ -205,7 +225,8 @@ def _stored(data: pd.DataFrame, name: str) -> Array:
     if not all_finite(values):
         raise SurveyError(
             f"Design column {name!r} is not a finite number in "
-            f"{counted((~np.isfinite(values)).sum(), 'row')}. Use an unedited copy of the sample."
+            f"{counted((~np.isfinite(values)).sum(), 'row')}. Recode only your "
+            "own columns, as in .replace({'answer': {9: None}}), on an unedited copy."
         )
     return values
 
@@ -239,9 +260,9 @@ def _read_level(data: pd.DataFrame, recipe: Recipe, k: int) -> Level:
     drawn = by_stratum("drawn").astype(np.intp)
     population = by_stratum("of") if f"_of{k}" in recipe.stored else None
     if f"_fraction{k}" in recipe.stored:
-        fraction = by_stratum("fraction").astype(float)
+        fraction = by_stratum("fraction") / _WHOLE
     else:
         fraction = np.zeros(strata.size) if population is None else drawn / population
-    prob = units.pick(_stored(data, f"_prob{k}")) if f"_prob{k}" in recipe.stored else None
+    prob = units.pick(_stored(data, f"_prob{k}")) / _WHOLE if f"_prob{k}" in recipe.stored else None
     independent = k == 1 and recipe.independent
     return Level(units, strata, drawn, fraction, population, prob, independent)

@@ -10,9 +10,9 @@ import pandas as pd
 from surveysel.core import checks
 from surveysel.core.arrays import Array, Grouping, Runs, Singletons
 from surveysel.core.checks import Keys, Name
-from surveysel.core.errors import SurveyError, listed, show
+from surveysel.core.errors import SurveyError, counted, listed, show, warn
 from surveysel.core.labels import Cells, cells_of
-from surveysel.design.columns import Design, attach, reserved_columns
+from surveysel.design.columns import Design, attach, reserved_columns, rows_dropped
 from surveysel.design.nesting import Level, Nesting
 from surveysel.design.published import read_published
 from surveysel.design.recipe import SINGLE_UNIT_RULES, Recipe, StageRecipe
@@ -86,6 +86,11 @@ def declare(
     if weight is not None and prob is not None:
         raise SurveyError("Give weight= or prob=, not both: a weight is 1 / prob.")
     _protect_own_columns(data, weight, prob)
+    if dropped := rows_dropped(data):
+        warn(
+            f"{counted(dropped, 'row')} of this sample were filtered out, and a new design cannot "
+            "know of them, so standard errors may be too small. Declare first, and filter after."
+        )
     stages = _stages(checks.as_names(strata, "strata"), checks.as_names(cluster, "cluster"))
     sizes = (
         list(population_size) if isinstance(population_size, list | tuple) else [population_size]

@@ -169,7 +169,21 @@ class Nesting:
         return last.units.spread(last.strata.spread(self.reaches[-1]) * last.unit_prob)
 
     def degrees_of_freedom(self, used: Array | None = None) -> Array:
-        """By sample: first-stage units minus strata, counting those with rows in use."""
-        first = self.levels[0]
-        units = first.strata.counts if used is None else first.strata.sum(first.units.sum(used) > 0)
-        return self.owners(first).sum(np.maximum(units - 1.0, 0))
+        """By sample: first-stage units minus strata, counting those with rows in use.
+
+        Where all of those were certain, the next stage that was sampled counts instead.
+        """
+        df = np.zeros(self.samples.size)
+        settled = np.zeros(self.samples.size, bool)
+        for level in self.levels:
+            units = (
+                level.strata.counts if used is None else level.strata.sum(level.units.sum(used) > 0)
+            )
+            by_sample = self.owners(level).sum
+            sampled = by_sample((units > 0) & (level.fraction < 1)) > 0
+            own = by_sample(np.maximum(units - 1.0, 0))
+            df = own if level is self.levels[0] else np.where(sampled & ~settled, own, df)
+            settled |= sampled
+            if settled.all():
+                break
+        return df

@@ -82,6 +82,11 @@ class Recipe:
     stored: tuple[str, ...] = ()  # which of the optional stage columns exist
     fingerprint: str = ""
 
+    @property
+    def published(self) -> bool:
+        """Whether the sample came with its replicate weights."""
+        return self.replicates is not None and self.replicates.published
+
     def stamped(self, *arrays: Array) -> "Recipe":
         """Fold arrays into the fingerprint, so that two samples never share a recipe."""
         checksum = zlib.crc32(self.fingerprint.encode())

@@ -51,6 +51,7 @@ class Performance:
             squares = (simulation.estimate - mean) ** 2
             fitted = (simulation.failure == 0).sum(0)
             variance = np.nansum(squares, axis=0) / np.where(fitted > 1, fitted - 1, np.nan)
+            variance = np.where(variance < (1e-13 * mean) ** 2, 0, variance)  # only rounding
             error = divide(np.nanstd(squares, axis=0), variance * np.sqrt(fitted))
         return cls(predicted, simulation, mean, variance, error)
 

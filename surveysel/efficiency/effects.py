@@ -35,6 +35,10 @@ class EffectModel:
         return self.nesting.levels[0].units.sum(self.batch.unpad(self.weights))
 
     @cached_property
+    def _unit_squares(self) -> Array:
+        return self.nesting.levels[0].units.sum(self.batch.unpad(self.weights) ** 2)
+
+    @cached_property
     def _stratum_weights(self) -> Array:
         return self.nesting.levels[0].strata.sum(self._unit_weights)
 
@@ -52,7 +56,7 @@ class EffectModel:
         """The effective cluster size, and the expected sums of squares per unit of variance."""
         level, unit, stratum = self.nesting.levels[0], self._unit_weights, self._stratum_weights
         by_sample = self.nesting.owners(level).sum
-        squared = level.units.sum(self.batch.unpad(self.weights) ** 2)
+        squared = self._unit_squares
         unit_squared = level.strata.sum(unit**2)
         own = by_sample(level.strata.sum(squared / unit))
         return (
@@ -62,23 +66,26 @@ class EffectModel:
             self.total - by_sample(unit_squared / stratum),  # cluster effects
         )
 
-    def balance(self) -> dict[str, Array]:
-        """Measure how unequally the first-stage units weigh, were each unit's rows alike.
+    def balance(self, icc: Array) -> dict[str, Array]:
+        """Measure how unequally the first-stage units weigh, given how alike their rows are.
 
         Gives the number of equal units that they are worth, the variance estimate's degrees of
         freedom (Satterthwaite's), and the share of the variance that it is expected to see.
         """
         level = self.nesting.levels[0]
         by_sample, squared = self.nesting.unit_samples(level), self._unit_weights**2
-        varying = squared * (1 - level.unit_prob)
-        second, everything = by_sample.sum(varying), by_sample.sum(squared)
-        third, fourth = by_sample.sum(varying * self._unit_weights), by_sample.sum(varying**2)
+        everything, varying = by_sample.sum(squared), squared
+        if level.units.size < level.units.length:
+            alike = by_sample.spread(icc)
+            varying = alike * squared + (1 - alike) * self._unit_squares
+        varying = varying * (1 - level.unit_prob)
+        second, third = by_sample.sum(varying), by_sample.sum(varying * self._unit_weights)
         units = by_sample.counts * 1.0
         seen = 1 - 2 * divide(third, second) / self.total + everything / self.total**2
         return {
             "units": units,
             "effective_units": np.where(second > 0, self.total**2 / everything, np.inf),
-            "effective_df": divide(second**2, fourth, np.inf),
+            "effective_df": divide(second**2, by_sample.sum(varying**2), np.inf),
             "variance_seen": seen * divide(units, units - 1),
         }
 

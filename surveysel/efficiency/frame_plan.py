@@ -23,7 +23,7 @@ from surveysel.sampling.plan import Plan
 def _repeatable_stages(recipe: Recipe) -> tuple[StageRecipe, ...]:
     if recipe.origin != "declared":
         return recipe.stages
-    if len(recipe.stages) > 1 or (recipe.replicates and recipe.replicates.published):
+    if len(recipe.stages) > 1 or recipe.published:
         raise SurveyError(
             "frame= repeats the draw, and a declared sample with several stages or published "
             "replicates does not say how its units were chosen. Draw one like it with "
@@ -83,7 +83,9 @@ def _cells_in(census: Census, sample: pd.DataFrame) -> Array:
     found = positions_in(census.cells.labels(), own.labels())
     if (found < 0).any():
         raise SurveyError(
-            f"{NOT_ITS_FRAME} it has no {listed(own.names)} = {listed(own.labels()[found < 0], 3)}."
+            f"{NOT_ITS_FRAME} it has no {listed(own.names)} = "
+            f"{listed(own.labels()[found < 0], 3)}. "
+            "A saved key, such as a date, may have come back as another type."
         )
     return own.rows.spread(found)
 

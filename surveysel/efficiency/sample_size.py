@@ -83,8 +83,7 @@ def sample_size(
     checks.one_of(margin=margin, cv=cv)
     checks.one_of(proportion=proportion, sd=sd, formula=formula)
     if formula is not None:
-        terms, level, variance, rows = _from_frame(formula, frame, family, caller_namespace())
-        population_size = population_size or rows
+        terms, level, variance = _from_frame(formula, frame, family, caller_namespace())
     elif proportion is not None:
         p = checks.number_between(proportion, "proportion", 0, 1)
         terms, level, variance = ["proportion"], np.array([p]), np.array([p * (1 - p)])
@@ -95,8 +94,10 @@ def sample_size(
             )
         terms, level = ["mean"], np.array([mean or 0.0])
         variance = np.array([checks.number_between(sd, "sd", 0) ** 2])
+    if population_size is None and frame is not None:
+        population_size = len(frame)
     if cv is None:
-        z = scipy.special.ndtri(1 - checks.number_between(alpha, "alpha", 0, 1) / 2)
+        z = scipy.special.ndtri(1 - checks.alpha_level(alpha) / 2)
         wanted = np.full(len(terms), checks.number_between(margin, "margin", 0) / z)
     else:
         wanted = checks.number_between(cv, "cv", 0) * level
@@ -132,13 +133,13 @@ def sample_size(
 
 def _from_frame(
     formula: Name, frame: pd.DataFrame | None, family: Any, namespace: Namespace
-) -> tuple[list[str], Array, Array, int]:
-    """Give the terms, their values, the variance of one row's influence, and the frame's size."""
+) -> tuple[list[str], Array, Array]:
+    """Give the terms, their values, and the variance of one row's influence."""
     frame = checks.check_frame(frame, "frame")
     problem = Request(frame, namespace).either(formula, None, family).set_up(frame, None, "frame")
     values, statistic = population_values(problem.joint(), len(frame))
     influence = statistic.fit(np.ones((1, len(frame)))).influence()[:, 0]
-    return statistic.terms, values, influence.var(axis=1, ddof=1) * len(frame) ** 2, len(frame)
+    return statistic.terms, values, influence.var(axis=1, ddof=1) * len(frame) ** 2
 
 
 def _cluster_take(
@@ -146,7 +147,7 @@ def _cluster_take(
 ) -> int | None:
     if all(option is None for option in (icc, size, cluster_cost, row_cost)):
         return None
-    rho = checks.number_between(icc, "For a cluster design, icc", 0, 1)
+    rho = 0 if icc == 0 and size else checks.number_between(icc, "For a cluster design, icc", 0, 1)
     if size is not None and cluster_cost is None and row_cost is None:
         return checks.whole_number(size, "cluster_size")
     fixed = checks.number_between(

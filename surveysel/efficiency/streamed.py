@@ -25,6 +25,7 @@ from surveysel.efficiency.frame_steps import on_frame
 from surveysel.efficiency.population import FramedDesign
 from surveysel.efficiency.prediction import predict
 from surveysel.estimators.algebra import invert
+from surveysel.estimators.condition import Condition
 from surveysel.estimators.estimand import Estimand
 from surveysel.estimators.regression import Regression
 from surveysel.estimators.statistic import Statistic
@@ -79,7 +80,9 @@ def streamed_ratios(
     last = plan.stages[-1].recipe
     driver = None if last.cluster else last.size or last.prob
     read = [*census.keys, *estimand.columns, *named, *([] if driver is None else [driver])]
-    columns = None if estimand.where is not None else read
+    if isinstance(estimand.where, Condition):
+        read += estimand.where.columns
+    columns = read if isinstance(estimand.where, Condition | None) else None
     start = np.nan_to_num(estimates)
     if isinstance(statistic, Regression) and statistic.basis is not None:
         start = np.linalg.solve(statistic.basis, start.T).T

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,13 +10,11 @@ from surveysel.core.arrays import Array, Batch, Grouping, Runs, by_size
 from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, counted, listed, warn
 from surveysel.core.labels import combine, positions_in, warn_of_lookalikes
+from surveysel.estimators.condition import Condition, Where, read_mask
 from surveysel.estimators.derived import Domains
-from surveysel.estimators.expression import Namespace
 from surveysel.estimators.formula import Formula, Values, read_variables
 from surveysel.estimators.statistic import Statistic
 from surveysel.estimators.variables import Variable
-
-Where: TypeAlias = "str | pd.Series[bool] | Array | Callable[[pd.DataFrame], Any] | None"
 
 
 @dataclass(frozen=True)
@@ -113,11 +110,11 @@ class Estimand:
 
     formula: Formula
     build: Callable[[Values, int], Statistic]
-    namespace: Namespace  # the variables that `where` names
     by: tuple[Name, ...] = ()
-    where: Where = None
+    where: "Where | Condition" = None
     label_terms: Callable[[], pd.Index] | None = None
     finish: Callable[[Problem], Problem] | None = None
+    warn_of_gaps: bool = False  # about rows with a missing value
     whole_levels: bool = False  # a row with a level not seen before cannot be used
     _first: Problem | None = None
 
@@ -131,7 +128,7 @@ class Estimand:
         problem = self._on(data.index, used, variables)
         if problem is None:
             raise SurveyError(_why_empty(self.where, wanted, variables, table))
-        if problem.statistic.is_total and weights is not None and (used != wanted).any():
+        if self.warn_of_gaps and weights is not None and (used != wanted).any():
             gaps = [name for name, v in variables.items() if (v.missing & wanted).any()]
             warn(
                 f"{listed(gaps)} is missing in {counted((used != wanted).sum(), 'row')}, so this "
@@ -199,23 +196,9 @@ class Estimand:
         where = self.where
         if where is None:
             return np.ones(len(data), bool)
-        if isinstance(where, str):
-            try:
-                mask = data.eval(where, local_dict=dict(self.namespace), engine="python")
-            except (
-                SyntaxError,
-                NameError,
-                KeyError,
-                TypeError,
-                ValueError,
-                AttributeError,
-            ) as error:
-                raise SurveyError(
-                    f"where={where!r} fails on the {table}: {error}. Write it as for "
-                    "DataFrame.query: == for equality, quotes around text, `backticks` around odd "
-                    "column names, and @ before your own variables."
-                ) from error
-        elif callable(where):
+        if isinstance(where, Condition):
+            return where(data, table)
+        if callable(where):
             mask = where(data)
         elif table == "frame":
             raise SurveyError(
@@ -224,25 +207,14 @@ class Estimand:
             )
         else:
             mask = where
-        return read_mask(mask, data, "where")
+        return read_mask(mask, data.index, "where")
 
 
-def read_mask(mask: Any, data: pd.DataFrame, argument: str) -> Array:
-    """Read one True or False for each row; a missing value counts as False."""
-    aligned = not isinstance(mask, pd.Series) or mask.index.equals(data.index)
-    if np.shape(mask) == (len(data),) and aligned:
-        series = pd.Series(mask)
-        if series.dtype.kind == "b" or pd.api.types.infer_dtype(series) == "boolean":
-            return series.to_numpy(dtype=bool, na_value=False, copy=True)
-    raise SurveyError(
-        f"{argument} must give True or False for each of the {len(data):,} rows, with the same "
-        "index. Write a condition, such as 'age > 50'."
-    )
-
-
-def _why_empty(where: Where, wanted: Array, variables: Mapping[Name, Variable], table: str) -> str:
+def _why_empty(
+    where: "Where | Condition", wanted: Array, variables: Mapping[Name, Variable], table: str
+) -> str:
     if not wanted.any():
-        condition = f"where={where!r}" if isinstance(where, str) else "where="
+        condition = f"where={where.text!r}" if isinstance(where, Condition) else "where="
         return f"{condition} holds in no row of the {table}. Check its labels and their case."
     gaps = [name for name, variable in variables.items() if (variable.missing & wanted).any()]
     return f"Every row of the {table} in use lacks a value of {listed(gaps)}. Drop that variable."

@@ -166,6 +166,11 @@ class Expression(ast.NodeTransformer):
             cause = str(error.__cause__ or error.message)
             for name, alias in self.columns.items():
                 cause = cause.replace(alias, str(name))
+            if "&" in self.text or "|" in self.text:
+                cause += (
+                    ". Put each comparison in brackets: (a > 1) & (b > 1). There are no random "
+                    "effects such as (1 | g); clusters belong in the design."
+                )
             raise SurveyError(f"formula: cannot compute {self.text}: {cause}") from error
 
     def refuse_unless_row_by_row(self) -> None:

@@ -115,4 +115,9 @@ class Factor:
     def eval(self, state: object, data: object) -> Any:
         if self.levels is None:
             return np.zeros((1, self.width))
-        return patsy.builtins.C([], self._contrast, self.levels.tolist())
+        return patsy.builtins.C([], self._contrast, list(map(_shown, self.levels)))
+
+
+def _shown(level: object) -> object:
+    """Keep patsy from naming a column by the repr of an interval or a date."""
+    return level if isinstance(level, str | int | float) else str(level)

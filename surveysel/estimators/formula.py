@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,25 +27,41 @@ _Terms: TypeAlias = tuple[tuple[str, ...], ...]
 MAX_COEFFICIENTS = 5000
 
 
+class _Parsed(NamedTuple):
+    """The code of each factor of each term, left and right of the '~'."""
+
+    left: _Terms
+    right: _Terms
+    is_list: bool  # the right side only adds up expressions
+
+
 @lru_cache(maxsize=256)  # keyed by the text alone, so it cannot go stale
-def _parse(text: str) -> tuple[_Terms, _Terms]:
-    """Give the code of each factor of each term, left and right of the '~'."""
+def _parse(text: str) -> _Parsed:
     try:
         tree = parse_formula(re.sub(r"`([^`]+)`", lambda name: f"Q({name[1]!r})", text))
         description = patsy.ModelDesc.from_formula(tree)
     except patsy.PatsyError as error:
-        raise SurveyError(f"formula: {error}") from error
-    nodes = [tree]
-    for node in nodes:
-        nodes.extend(node.args)
+        raise SurveyError(
+            f"formula: {error}\nArithmetic belongs inside I(), as in I(x / 100)."
+        ) from error
+    for node in _nodes(tree):
         if node.type == "**" and node.args[0].type == "PYTHON_EXPR":
             power = f"{node.args[0].token.extra}**{node.args[1].token.extra}"
             raise SurveyError(f"formula: outside I(), {power} is not a power. Write I({power}).")
+    if len(tree.args) == 2 and tree.args[0].type != "PYTHON_EXPR":
+        response = text.partition("~")[0].strip()
+        raise SurveyError(f"formula: the response must be one variable. Write I({response}).")
     left, right = (
         tuple(tuple(factor.code for factor in term.factors) for term in side)
         for side in (description.lhs_termlist, description.rhs_termlist)
     )
-    return left, right
+    return _Parsed(left, right, all(n.type in ("+", "PYTHON_EXPR") for n in _nodes(tree.args[-1])))
+
+
+def _nodes(tree: Any) -> Iterator[Any]:
+    yield tree
+    for branch in tree.args:
+        yield from _nodes(branch)
 
 
 def has_response(text: object, data: pd.DataFrame) -> bool:
@@ -68,8 +84,9 @@ class Formula:
             self.responses: list[Factor] = []
             self.terms: list[tuple[Factor, ...]] = [(self.add(text, data, namespace),)]
             self.offsets: list[Factor] = []
+            self._is_list = True
             return
-        left, right = _parse(self.text)
+        left, right, self._is_list = _parse(self.text)
         offsets = [term for term in right if len(term) == 1 and term[0].startswith("offset(")]
         self.responses = [self._factor(code, data, namespace) for term in left for code in term]
         self.offsets = [self._factor(code[7:-1], data, namespace) for (code,) in offsets]
@@ -101,13 +118,12 @@ class Formula:
 
     def variables(self) -> list[Factor]:
         """Read the formula as a list of variables, 'a + b'."""
-        if self.responses or self.offsets or any(len(term) > 1 for term in self.terms):
+        if self.responses or self.offsets or not self._is_list:
             raise SurveyError(
-                f"formula: {self.text!r} must list variables, as in 'a + b' or 'I(a * b)'. For "
+                f"formula: {self.text!r} must list variables, as in 'a + b', with any "
+                "arithmetic inside I(), as in 'I(a - b)'. For "
                 "groups use by=, and for a model use regress()."
             )
-        if not any(self.terms):
-            raise SurveyError(f"formula: {self.text!r} names no variable. Give a column's name.")
         return [term[0] for term in self.terms if term]
 
 

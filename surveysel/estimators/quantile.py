@@ -17,7 +17,7 @@ class Quantile(Statistic):
     terms: list[str]
     values: Array
     q: Array
-    resolution: int  # the sample size, which sets the window for the density
+    resolution: int  # the sample size, which bounds the window for the density
 
     def take(self, index: Array | None) -> "Quantile":
         return self if index is None else replace(self, values=gather(self.values, index))
@@ -42,21 +42,25 @@ class Quantile(Statistic):
 
         q = np.tile(self.q, (batch, variables))
         estimate = invert(q)
-        window = 2 * np.sqrt(q * (1 - q) / self.resolution)
-        low, high = (q - window).clip(0), (q + window).clip(max=1)
-        slope = (invert(high) - invert(low)) / (high - low)  # the inverse of the density
-        # Among ties it is made tiny and not 0, so that it still divides out of the interval.
-        slope = np.where(slope > 0, slope, 1e-6 * (np.abs(estimate) + 1))
         inverse = divide(1.0, total, np.nan)
-        below = np.repeat(self.values, len(self.q), axis=0) <= estimate.T[..., None]
+        repeated = np.repeat(self.values, len(self.q), axis=0)
+        below = repeated <= estimate.T[..., None]
         share = dot(below, weights).T * inverse[:, None]
+        under = dot(repeated < estimate.T[..., None], weights).T * inverse[:, None]
+        size = np.fmin(self.resolution, divide(total**2, dot(weights, weights), np.nan))
+        window = 2 * np.sqrt(q * (1 - q) / size[:, None])
+        low, high = (q - window).clip(0), (q + window).clip(max=1)
+        # Among ties an estimate moves a whole step at a time, so the span takes in the next
+        # value on each side. The slope is the inverse of the density.
+        span = invert(np.maximum(high, share + 1e-9)) - invert(np.minimum(low, under))
+        slope = np.where(span > 0, span, 1e-3 * (np.abs(estimate) + 1)) / (high - low)
 
         def shifts() -> Array:
             moved: Array = (share.T[..., None] - below) * slope.T[..., None]
             return moved
 
         def interval(se: Array, t: Array, _: Array) -> tuple[Array, Array, Array]:
-            margin = t * se / slope
+            margin = (t * se / slope - 1e-10).clip(0)  # less any rounding error
             lower = np.where(share - margin < 0, np.nan, invert(share - margin))
             upper = np.where(share + margin > 1 + 1e-12, np.nan, invert(share + margin))
             return (upper - lower) / (2 * t), lower, upper

@@ -47,7 +47,7 @@ class Regression(Statistic):
         shifted = None if offset is None else offset[None]
         model = cls(terms, matrix[:, None], y[None], shifted, family, basis)
         if family.model is None:
-            return model
+            return replace(model, size=float(np.abs(y[:: 1 + len(y) // 1000]).mean()))
         average = float(y.mean())
         eta = family.start(y[:: 1 + len(y) // 1000], average)
         return replace(model, average=average, size=float(np.sqrt(np.mean(eta**2))) or 1.0)
@@ -82,14 +82,17 @@ class Regression(Statistic):
             as_regression=lambda: self._as_regression(beta),
         )
 
+    def predictor(self, beta: Array, block: slice = slice(None)) -> Array:
+        eta = algebra.predictor(self.x[..., block], beta)
+        return eta if self.offset is None else np.asarray(eta + self.offset[:, block])
+
     def scoring(
         self, beta: Array | None, block: slice = slice(None)
     ) -> tuple[Array, Array | float]:
         """Give each row's score and information; with no `beta`, for the first step."""
         y, offset = self.y[:, block], None if self.offset is None else self.offset[:, block]
         if beta is not None:
-            eta = algebra.predictor(self.x[..., block], beta)
-            return self.family.scoring(eta if offset is None else eta + offset, y)
+            return self.family.scoring(self.predictor(beta, block), y)
         if self.family.model is None:
             return y if offset is None else y - offset, 1.0
         eta = self.family.start(y, self.average)
@@ -104,7 +107,7 @@ class Regression(Statistic):
     def _as_regression(self, beta: Array) -> Linear:
         if self.family.model is None:
             return Linear(self.x, 1.0, self.basis)
-        eta = algebra.predictor(self.x, beta) + (0 if self.offset is None else self.offset)
+        eta = self.predictor(beta)
 
         def information(shift: float) -> Array:
             with np.errstate(all="ignore"):
@@ -220,7 +223,9 @@ class Regression(Statistic):
             values = np.empty((len(self.x), *weights.shape))
             for block in self._blocks(weights):
                 score, _ = self.scoring(beta, block)
-                if self.family.model is not None:
+                if self.family.model is None:  # a perfect fit leaves only rounding error
+                    score[np.abs(score) < 1e-12 * self.size] = 0
+                else:
                     score[~np.isfinite(score) & (weights[:, block] == 0)] = 0
                 scaled = (self.x[..., block] * score).swapaxes(0, 1)
                 np.matmul(bread, scaled, out=values[..., block].swapaxes(0, 1))

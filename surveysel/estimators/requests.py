@@ -1,7 +1,6 @@
 """Setting up each kind of statistic from its formula."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,8 @@ from surveysel.core.arrays import Array
 from surveysel.core.checks import Keys, Name
 from surveysel.core.errors import SurveyError, listed
 from surveysel.estimators.algebra import condition
-from surveysel.estimators.estimand import Estimand, Where
+from surveysel.estimators.condition import Condition, Where
+from surveysel.estimators.estimand import Estimand
 from surveysel.estimators.expression import Namespace
 from surveysel.estimators.factor import Factor
 from surveysel.estimators.family import Family
@@ -45,15 +45,20 @@ class Request:
         return Formula(text, checks.check_frame(self.data, "data"), self.namespace)
 
     def estimand(self, formula: Formula, build: Callable[[Values, int], Statistic]) -> Estimand:
-        names = re.findall(r"@\s*(\w+)", self.where) if isinstance(self.where, str) else []
-        used = {name: self.namespace[name] for name in names if name in self.namespace}
-        return Estimand(formula, build, used, checks.as_names(self.by, "by"), self.where)
+        where = (
+            Condition(self.where, self.data, self.namespace)
+            if isinstance(self.where, str)
+            else self.where
+        )
+        return Estimand(formula, build, checks.as_names(self.by, "by"), where)
 
     def summary(self, text: Name, kind: Callable[[list[str], Array], Statistic]) -> Estimand:
         """Ask for a mean or a total."""
         formula = self.formula(text)
         factors = formula.variables()
-        return self.estimand(formula, lambda values, _: kind(*columns_of(factors, values)))
+        estimand = self.estimand(formula, lambda values, _: kind(*columns_of(factors, values)))
+        estimand.warn_of_gaps = kind is Total
+        return estimand
 
     def proportion(self, text: Name, alpha: float = 0.05) -> Estimand:
         def build(terms: list[str], values: Array) -> Statistic:

@@ -41,12 +41,14 @@ def _table(frame: Frame) -> Any:
     return frame if checks.is_dask(frame) else checks.check_frame(frame, "frame")
 
 
-def check_population(frame: Frame) -> None:
+def check_population(
+    frame: Frame, remedy: str = "weight to its estimated counts with totals="
+) -> None:
     """Refuse a sample in the place of a population."""
     if "_design" in _table(frame).columns:
         raise SurveyError(
             "frame is a sample, whose rows do not count the population. Pass the population, or "
-            "estimate its counts with total() and weight to those with totals=."
+            f"{remedy}."
         )
 
 

@@ -75,7 +75,13 @@ def stage_recipe(stage: Stage) -> StageRecipe:
         n = tuple((label, checks.whole_number(c, f"n for {show(label)}", 0)) for label, c in pairs)
         allocation = "counts"
     else:
-        n = checks.whole_number(stage.n, "n", hint=" For a share of the units, use frac=.")
+        hint = (
+            "Counts by stratum go in a dict by label."
+            if isinstance(stage.n, list | tuple)
+            else "Check the order of the arguments."
+        )
+        hint = "For a share of the units, use frac=." if isinstance(stage.n, float) else hint
+        n = checks.whole_number(stage.n, "n", hint=f" {hint}")
     _check_allocation(stage, allocation, strata)
     cost = stage.cost
     recipe = StageRecipe(

@@ -14,7 +14,8 @@ from surveysel.core.checks import Name
 from surveysel.core.errors import SurveyError, listed, warn
 from surveysel.design.columns import Design
 from surveysel.design.recipe import Recipe
-from surveysel.estimators.estimand import Estimand, Where
+from surveysel.estimators.condition import Where
+from surveysel.estimators.estimand import Estimand
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.formula import Formula
 from surveysel.estimators.regression import Regression
@@ -90,7 +91,7 @@ def selection_test(
     weighted, unweighted = (
         results(replace(estimation, design=d), intervals=False)["estimate"] for d in (design, equal)
     )
-    matrix = _covariance_of_difference(estimation, regression, group.batch, group.weights)
+    step, matrix = _step_from_null(estimation, regression, group.batch, group.weights)
     difference, se = weighted - unweighted, np.sqrt(np.diag(matrix))
     dof = group.degrees_of_freedom(regression.lost_df).item()
     # Weights that vary only between the model's own cells leave some coefficients as they are.
@@ -101,12 +102,12 @@ def selection_test(
             "fits are the same and there is nothing to test."
         )
     se = np.where(tested, se, np.nan)
-    t = difference / se
+    t = step / se
     columns = {"unweighted": unweighted, "weighted": weighted, "difference": difference, "se": se}
     columns |= {
         "statistic": t,
         "df": np.full(len(t), dof),
-        "p_value": p_value(difference, se, np.array(dof)),
+        "p_value": p_value(step, se, np.array(dof)),
     }
     table = pd.DataFrame(columns, estimation.problem.term_labels)
     correlation = (matrix / np.outer(se, se))[np.ix_(tested, tested)]
@@ -119,23 +120,38 @@ def selection_test(
     return table
 
 
-def _covariance_of_difference(
+def _step_from_null(
     estimation: Estimation, regression: Regression, batch: Batch, weights: Array
-) -> Array:
+) -> tuple[Array, Array]:
+    """Give the step from the unweighted fit towards the weighted one, and its covariance.
+
+    For a linear model the step is the whole difference.
+    """
     design, ones = estimation.design, np.ones(weights.shape)
-    if design.recipe.replicates and design.recipe.replicates.published:
+    if design.recipe.published:
         raise SurveyError(
             "selection_test needs the strata and clusters, which published replicate weights "
             "hide. Declare the sample with those, or with its weight alone."
         )
     # Under the null the unweighted fit is the better one, so both use its residuals.
     null = replace(regression, basis=None).fit(ones).estimate
+    influence = regression.influence(null, weights)[:, 0]
+    step, units = influence @ weights[0], design.nesting.levels[0].units
+    if (
+        regression.family.name == "binomial"
+        and units.size == units.length
+        and np.isin(regression.y, (0, 1)).all()
+    ):
+        # Squared residuals mislead when few heavy rows have the event, and the null gives the
+        # variance: so use a response that is one standard deviation from its mean.
+        mean = regression.family.mean(regression.predictor(null))
+        typical = replace(regression, y=mean + np.sqrt(mean * (1 - mean)))
+        scores = (typical.influence(null, weights) * weights - typical.influence(null, ones))[:, 0]
+        return step, scores @ scores.T
     whole = WholeSample(design, design.nesting.with_replacement(), estimation.rules.single_unit)
-    scores, spreads = whole.scores(
-        whole.widen(regression.influence(null, weights)[:, 0], batch.rows)
-    )
+    scores, spreads = whole.scores(whole.widen(influence, batch.rows))
     scores -= whole.widen(regression.influence(null, ones)[:, 0], batch.rows)
-    return covariance([*spreads, *whole.lineariser.spreads(scores)])
+    return step, covariance([*spreads, *whole.lineariser.spreads(scores)])
 
 
 def _joint(t: Array, correlation: Array, df: float, adjust: bool) -> list[float]:

@@ -17,7 +17,9 @@ from surveysel.estimators.covariates import Covariates
 from surveysel.estimators.estimand import Problem
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.sums import Total
+from surveysel.sampling.execute import check_population
 from surveysel.weighting.apply import design_to_weight, with_step
+from surveysel.weighting.replicates import resampled
 
 
 def propensity_weights(
@@ -69,9 +71,9 @@ def propensity_weights(
     condition(matrix.copy(), names)
     parts = {f"x{j}": column for j, column in enumerate(matrix)}
     if reference is None:
-        if "_design" in checks.check_frame(frame, "frame").columns:
-            raise SurveyError("frame is a sample, not the population. Pass it as reference=.")
-        targets = covariates.on(checks.check_frame(frame, "frame"), "frame").sum(1)
+        frame = checks.check_frame(frame, "frame")
+        check_population(frame, "pass the sample as reference=")
+        targets = covariates.on(frame, "frame").sum(1)
     else:
         targets, covariance = _estimated_totals(reference, covariates)
         # Any N with N'N = covariance will do, so its rows can ride along in any order.
@@ -88,7 +90,7 @@ def propensity_weights(
 
     source = "frame" if reference is None else "reference"
     step = StepRecipe("propensity", (), tuple(names), "propensity", source=source, formula=formula)
-    return attach(sample, _as_selected(with_step(design, step, parts, explain, targets)))
+    return attach(sample, _as_selected(sample, with_step(design, step, parts, explain, targets)))
 
 
 def _estimated_totals(reference: pd.DataFrame, covariates: Covariates) -> tuple[Array, Array]:
@@ -113,12 +115,15 @@ def _root(covariance: Array) -> Array:
     return root
 
 
-def _as_selected(design: Design) -> Design:
+def _as_selected(sample: pd.DataFrame, design: Design) -> Design:
     """Let the variance treat units as kept independently, with the estimated probabilities."""
     design = replace(design, recipe=replace(design.recipe, scaled=True))
     (first, *later), (stage, *_) = design.nesting.levels, design.recipe.stages
-    if later or stage.strata or design.recipe.replicates or not design.weights.all():
+    if later or stage.strata or design.recipe.published or not design.weights.all():
         return design
     prob = first.units.counts / first.units.sum(design.weights)
     nesting = replace(design.nesting, levels=(replace(first, prob=prob, independent=True),))
-    return replace(design, nesting=nesting)
+    design, replicates = replace(design, nesting=nesting), design.recipe.replicates
+    if replicates is None:
+        return design
+    return resampled(sample, design, replicates.method, replicates.count, None, replicates.key)

@@ -15,7 +15,7 @@ from surveysel.core import checks
 from surveysel.core.arrays import Array
 from surveysel.core.checks import Name
 from surveysel.core.errors import FitError, SurveyError
-from surveysel.estimators.estimand import Where
+from surveysel.estimators.condition import Where
 from surveysel.estimators.expression import caller_namespace
 from surveysel.estimators.regression import Regression
 from surveysel.estimators.requests import Request
@@ -129,7 +129,7 @@ def _tilting(estimation: Estimation, rate: float) -> Callable[[float], Estimatio
                 f"At strength {strength:g} the weighting cannot be redone. Narrow strengths=."
             )
         replicates = design.replicates
-        if design.recipe.replicates and design.recipe.replicates.published:
+        if design.recipe.published:
             replicates = {name: weights * factor for name, weights in replicates.items()}
         weights = tuple(step.values[0] for step in trace)
         return replace(estimation, design=replace(design, chain=weights, replicates=replicates))

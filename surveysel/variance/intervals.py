@@ -16,5 +16,8 @@ def t_quantile(df: Array, alpha: float) -> Array:
 def p_value(estimate: Array, se: Array, df: Array) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(
-            2 * scipy.special.stdtr(np.where(df > 0, df, np.nan), -np.abs(estimate / se))
+            2
+            * scipy.special.stdtr(
+                np.where(df > 0, df, np.nan), -np.abs(estimate / np.where(se > 0, se, np.nan))
+            )
         )

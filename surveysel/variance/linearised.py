@@ -75,6 +75,8 @@ class Lineariser:
 
     nesting: Nesting
     single_unit: str = "certainty"
+    # Give only what replicates miss: the stages below the one that they resample.
+    below_replicates: bool = False
 
     @cached_property
     def _stages(self) -> list[_Stage]:
@@ -82,9 +84,11 @@ class Lineariser:
         for level, reach in zip(self.nesting.levels, self.nesting.reaches, strict=True):
             if not reach.any():
                 break
+            if self.below_replicates:
+                reach = reach * (reach < 1)
             owners = self.nesting.owners(level)
             factor = reach if level.independent else reach * divide(level.drawn, level.drawn - 1.0)
-            if not stages and level.single.any():
+            if not stages and level.single.any() and not self.below_replicates:
                 if self.single_unit == "adjust":
                     factor = factor + level.single
                 elif self.single_unit == "average":

@@ -37,9 +37,20 @@ class WholeSample:
         return wide
 
     def scores(self, influence: Array) -> tuple[Array, list[Spread]]:
-        """Overwrite influence values with scores; also give the weighting's own spread."""
+        """Overwrite influence values with scores; also give what resampling the rows misses."""
         if self.design.scale != 1:
             influence *= self.design.scale
         scores, pull = self._chain.backward(stored_trace(self.design), influence[:, None])
         fraction = self.nesting.row_fraction() if pull.response else 0.0
-        return scores[:, 0], list(weighting_spreads(pull, fraction))
+        added = [
+            *weighting_spreads(pull, fraction),
+            *below_replicates(self.design, self.nesting, scores[:, 0]),
+        ]
+        return scores[:, 0], added
+
+
+def below_replicates(design: Design, nesting: Nesting, scores: Array) -> list[Spread]:
+    """Give the later stages' variance, which a first-stage correction takes out of replicates."""
+    if design.recipe.replicates is None or design.recipe.published or len(nesting.levels) == 1:
+        return []
+    return list(Lineariser(nesting, below_replicates=True).spreads(scores))

@@ -12,7 +12,7 @@ from surveysel.core.errors import SurveyError, listed
 from surveysel.core.labels import cells_of
 from surveysel.design.columns import attach
 from surveysel.design.recipe import StepRecipe
-from surveysel.estimators.estimand import read_mask
+from surveysel.estimators.condition import read_mask
 from surveysel.weighting.apply import design_to_weight, with_step
 
 
@@ -46,13 +46,16 @@ def adjust_nonresponse(
     """
     design = design_to_weight(sample)
     if isinstance(responded, str | int):
-        flags = checks.numbers(sample, responded, "responded", "sample")
-        checks.require_rows(
-            (flags == 0) | (flags == 1), flags, responded, "responded", "True or False"
-        )
-        answered = flags == 1
+        flags = checks.column(sample, responded, "responded", "sample")
+        checks.refuse_missing(flags.isna().to_numpy(), responded, "responded", sample)
+        if not set(flags.unique()) <= {0, 1}:
+            raise SurveyError(
+                f"responded: column {responded!r} must be True or False, but holds "
+                f"{listed(flags.unique(), 3)}. Pass a mask, as in sample[{responded!r}] == value."
+            )
+        answered = flags.to_numpy(dtype=bool)
     else:
-        answered = read_mask(responded, sample, "responded")
+        answered = read_mask(responded, sample.index, "responded")
     keys = checks.as_names(by, "by")
     cells = cells_of(sample, dict.fromkeys(keys, "by"), "sample")
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from surveysel.core import checks
 from surveysel.core.arrays import Array, Grouping, Runs, chunks, divide, renumber
-from surveysel.core.errors import FitError, SurveyError, counted
+from surveysel.core.errors import FitError, SurveyError, counted, warn
 from surveysel.core.random import Seed, new_key, stream, uniform_at
 from surveysel.design.columns import Design, attach, read_design
 from surveysel.design.recipe import ReplicateRecipe
@@ -69,16 +69,27 @@ def replicate(
     for argument, value, user in (("reps", reps, "bootstrap"), ("rho", rho, "fay")):
         if value is not None and method != user:
             raise SurveyError(f"{argument}= applies only to method={user!r}, not {method!r}.")
-    if design.recipe.replicates and design.recipe.replicates.published:
+    if design.recipe.published:
         raise SurveyError("The sample already has published replicate weights. Use it as it is.")
+    key = new_key(stream(seed, method)) if method == "bootstrap" else 0
+    return attach(sample, resampled(sample, design, method, reps, rho, key))
+
+
+def resampled(
+    sample: pd.DataFrame, design: Design, method: str, reps: int | None, rho: float | None, key: int
+) -> Design:
+    """Give the design its replicates."""
     parts, inflation = _places(sample, design)
     drawn = parts["drawn"][parts["prob"] < 1]
     units = int(np.max(parts["stratum"] + parts["drawn"], where=parts["prob"] < 1, initial=0))
     recipe = ReplicateRecipe(method, units, inflation)
     if method == "bootstrap":
         count = checks.whole_number(500 if reps is None else reps, "reps", 2)
+        # Units of unequal probability swing half as far, which keeps their factors positive.
+        unequal = np.abs(parts["prob"] - parts["fraction"]).max() > 1e-12
+        rho = 0.5 if unequal and not design.nesting.levels[0].independent else 0
         recipe = ReplicateRecipe(
-            method, count, inflation / count, key=new_key(stream(seed, method))
+            method, count, inflation / (count * (1 - rho) ** 2), key=key, rho=rho
         )
     elif method != "jackknife":
         if design.nesting.levels[0].independent or (drawn != 2).any():
@@ -98,9 +109,7 @@ def replicate(
             f"This would make {recipe.count:,} replicates, above the limit of {MAX_REPLICATES:,}. "
             "Use method='bootstrap' with some hundreds of reps."
         )
-    return attach(
-        sample, replace(design, recipe=replace(design.recipe, replicates=recipe), replicates=parts)
-    )
+    return replace(design, recipe=replace(design.recipe, replicates=recipe), replicates=parts)
 
 
 def _places(sample: pd.DataFrame, design: Design) -> tuple[dict[str, Array], float]:
@@ -125,6 +134,11 @@ def _places(sample: pd.DataFrame, design: Design) -> tuple[dict[str, Array], flo
             continue
         units, old_units = renumber(level.units.codes[rows], level.units.size)
         strata, old_strata = renumber(level.strata.codes[old_units], level.strata.size)
+        if not level.independent and (strata.counts == 1).any():
+            raise SurveyError(
+                "A unit taken with certainty holds only one sampled unit, which cannot be "
+                "resampled. Use the sample without replicate()."
+            )
         lined_up, rank = Runs(strata.counts), np.empty(units.size, np.intp)
         rank[strata.order()] = np.arange(units.size) - lined_up.spread(lined_up.member)
         by_stratum = {
@@ -194,13 +208,18 @@ class Resampling:
             if recipe.method != "bootstrap":
                 # Sylvester's Hadamard matrix: an entry's sign is the parity of shared bits.
                 parity = np.bitwise_count(reps & line.spread(offsets // 2 + 1)) + rank
-                swing = (1 - 2 * (parity % 2)) * (1 - recipe.rho)
+                swing = (1 - 2 * (parity % 2)) * np.sqrt(line.spread(line.sum(room) / line.counts))
             elif independent:
                 places = reps * self.design.recipe.rows + line.spread(offsets) + rank
-                swing = np.where(uniform_at(recipe.key, places) < 0.5, -1.0, 1.0)
+                swing = np.where(uniform_at(recipe.key, places) < 0.5, -1.0, 1.0) * np.sqrt(room)
             else:
                 swing = self._resampled(recipe.key, reps) * divide(drawn, drawn - 1.0) - 1
-            yield np.full(len(reps), recipe.scale), 1 + np.sqrt(room) * swing
+                swing *= np.sqrt(room)
+                if recipe.rho:  # unequal corrections must not move a stratum's sum of factors
+                    remedy = "Select rows with where=, or use the jackknife."
+                    self.design.require_whole("A bootstrap with unequal probabilities", remedy)
+                    swing -= line.spread(line.sum(swing) / line.counts)
+            yield np.full(len(reps), recipe.scale), 1 + (1 - recipe.rho) * swing
 
     def _resampled(self, key: int, reps: Array) -> Array:
         """Count each unit among n - 1 draws with replacement from its stratum."""
@@ -288,6 +307,16 @@ def replicate_weights(sample: pd.DataFrame) -> tuple[pd.DataFrame, "pd.Series[fl
     if design.recipe.replicates is None:
         raise SurveyError("The sample has no replicates. Make them with replicate().")
     design.require_whole("replicate_weights()", "Write them out first, and filter after.")
+    later = any(((reach > 0) & (reach < 1)).any() for reach in design.nesting.reaches)
+    responding = any(step.method == "nonresponse" for step in design.recipe.steps)
+    if not design.recipe.published and (
+        later or (responding and design.nesting.row_fraction().any())
+    ):
+        warn(
+            "These weights lack the variance of later stages and of nonresponse that the "
+            "finite-population correction removes; standard errors here add it. For weights that "
+            "stand alone, declare the sample without population sizes before replicate()."
+        )
     count = design.recipe.replicates.count
     checks.check_size(count * design.length, "This table of weights", "Use fewer replicates.")
     sets = list(replicates_of(design))

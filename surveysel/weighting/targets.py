@@ -17,7 +17,10 @@ from surveysel.design.columns import Design
 from surveysel.design.recipe import StageRecipe
 from surveysel.sampling.execute import Frame, census_of, check_population
 
-_MERGE = "Merge each such level with a similar one, in the sample and in the targets."
+_MERGE = (
+    "Give both the same type, drop any row for the grand total, and merge each other such level "
+    "with a similar one."
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def read_targets(
     cells = [cells_of(sample, dict.fromkeys(keys, "by"), "sample") for keys in margins]
     if totals is None:
         assert frame is not None
-        counts, sums = _from_frame(frame, cells, covariates)
+        counts, sums = _from_frame(frame, cells, covariates, design)
     else:
         counts = [
             values_for(totals[c.names], c.labels(), "totals", "sample", _MERGE) for c in cells
@@ -65,7 +68,7 @@ def read_targets(
         if not values.all():
             raise SurveyError(
                 f"totals is 0 for {listed(margin.labels()[values == 0])}, which the sample holds. "
-                + _MERGE
+                "Merge each such level with a similar one."
             )
     if not counts:
         return Targets(cells, counts, sums, False)
@@ -102,11 +105,18 @@ def _one_total(value: object, name: Name) -> float:
 
 
 def _from_frame(
-    frame: Frame, cells: Sequence[Cells], covariates: Sequence[Name]
+    frame: Frame, cells: Sequence[Cells], covariates: Sequence[Name], design: Design
 ) -> tuple[list[Array], dict[Name, float]]:
     check_population(frame)
     keys = tuple(dict.fromkeys(name for margin in cells for name in margin.names))
     census = census_of(frame, [StageRecipe(strata=keys)], "by")
+    distinct = 1 if any(stage.replace for stage in design.recipe.stages) else design.length
+    if census.counts.sum() < max(distinct, 2):
+        raise SurveyError(
+            f"frame has {counted(census.counts.sum(), 'row')}, fewer than the sample, and must "
+            "have one for each unit of the population. Pass a table of counts as "
+            "totals=table.set_index(keys)[count]."
+        )
     counts = []
     for margin in cells:
         if not margin.names:

@@ -148,7 +148,13 @@ def test_a_smooth_contrast_of_totals_is_a_ratio():
             "condition as text",
         ),
         (lambda: ss.mean("score", SAMPLE, by="Level"), "Did you mean 'level'"),
-        (lambda: ss.mean("score", SAMPLE, alpha=95), "alpha"),
+        (lambda: ss.mean("score", SAMPLE, alpha=0.95), "use alpha=0.05"),
+        (lambda: ss.mean("score - last_score", SAMPLE), "inside I"),
+        (lambda: ss.mean("score - 1", SAMPLE), "inside I"),
+        (lambda: ss.mean("score + 1", SAMPLE), "inside I"),
+        (lambda: ss.mean("score * 100", SAMPLE), "inside I"),
+        (lambda: ss.regress("score - last_score ~ poverty", SAMPLE), r"I\(score - last_score\)"),
+        (lambda: ss.mean("score", SAMPLE, by="level + region"), r"\['level', 'region'\]"),
         (lambda: ss.mean("score", SAMPLE, frame=frame(), reps=1), "reps"),
         (lambda: ss.mean("score", SAMPLE.assign(score=np.nan)), "lacks a value of 'score'"),
         (lambda: ss.proportion("poverty", SAMPLE), "0/1"),
@@ -172,3 +178,53 @@ def test_a_smooth_contrast_of_totals_is_a_ratio():
 def test_bad_requests_are_named(call, message):
     with refused(message):
         call()
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda d: d, lambda d: d.convert_dtypes(), lambda d: d.astype(object)]
+)
+def test_a_comparison_with_a_missing_value_is_unknown(convert):
+    known = SAMPLE["school"] % 3 > 0
+    data = convert(
+        SAMPLE.assign(**{"a.b": SAMPLE["poverty"].where(known), "t": SAMPLE["level"].where(known)})
+    )
+    poor = SAMPLE["poverty"] > 50
+    for text, mask in {
+        "a.b != 50 & ~(`a.b` > 50)": known & (SAMPLE["poverty"] < 50),
+        "t != 'high'": known & (SAMPLE["level"] != "high"),
+        "t not in ['a|b', 'high']": known & (SAMPLE["level"] != "high"),
+        "a.b > 50 | award": (known & poor) | SAMPLE["award"],
+        "not (a.b > 50 and award)": (known & ~poor) | ~SAMPLE["award"],
+        "t.isna() or t.str.startswith('h')": ~known | (SAMPLE["level"] == "high"),
+        "10 < abs(a.b - 50) <= 20": known & (SAMPLE["poverty"] - 50).abs().between(11, 20),
+    }.items():
+        assert_same(ss.mean("score", data, where=text), ss.mean("score", SAMPLE, where=mask))
+
+
+def test_a_condition_does_not_overflow():
+    narrow = SAMPLE.astype({"poverty": "int8", "learners": "int8"})
+    assert_same(*(ss.mean("score", s, where="poverty + learners > 100") for s in (narrow, SAMPLE)))
+
+
+@any_warning
+def test_a_contrast_of_tied_quantiles_holds_its_level():
+    y = np.repeat([1, 2, 3, 4, 5], [1000, 1500, 2200, 3300, 2000])
+    twins = pd.DataFrame({"y": np.tile(y, 2), "g": np.repeat(["a", "b"], len(y))})
+    samples = (ss.simple_random_sample(twins, 400, seed=seed) for seed in range(200))
+    p_values = np.array(
+        [ss.contrast("y", s, statistic="quantile", by="g")["p_value"].item() for s in samples]
+    )
+    assert np.mean(p_values < 0.05) <= 0.05
+
+
+def test_rounding_error_is_not_reported_as_a_result():
+    data = SAMPLE.assign(constant=0.7, capped=SAMPLE["poverty"].clip(upper=40))
+    for sample in (data, ss.replicate(data, "jackknife")):
+        table = ss.regress("constant ~ poverty", sample)
+        assert (table["se"] == 0).all()
+        assert table[["p_value", "deff_empirical"]].isna().all(axis=None)
+        assert ss.quantile("capped", sample, q=0.8)[["ci_low", "ci_high"]].eq(40).all(axis=None)
+    small = frame().head(6)
+    census = ss.simple_random_sample(small, 6)
+    assert ss.proportion("I(score > 0)", census)["ci_low"].item() == 1
+    assert ss.mean("keen", census, frame=small, seed=1).filter(like="ratio").isna().all(axis=None)

@@ -130,8 +130,13 @@ def test_a_total_needs_a_population_scale():
 def test_rescaled_declared_weights_change_no_mean():
     options = {"weight": "w", "strata": "h", "population_size": "N"}
     data = DATA.assign(w=DATA["N"] / 4)
-    tables = (ss.mean("y", ss.declare(data.assign(w=data["w"] / k), **options)) for k in (1, 3.75))
-    assert_same(*tables, ("estimate", "se", "deff_empirical"))
+    tables = (
+        ss.mean("y", ss.declare(data.assign(w=data["w"] / k), **options))
+        for k in (1, 3.75, 3, 0.01)
+    )
+    expected = next(tables)
+    for table in tables:
+        assert_same(table, expected, ("estimate", "se", "deff_empirical"))
 
 
 def test_a_users_own_design_column_is_never_overwritten():
@@ -150,3 +155,8 @@ def test_stratified_jackknife_replicates_need_their_scales():
         ss.declare(sample.join(weights), **options)
     published = ss.declare(sample.join(weights), **options, scale=scale)
     assert_same(ss.mean("score", published), ss.mean("score", sample))
+
+
+def test_declaring_a_filtered_sample_anew_is_pointed_out():
+    with pytest.warns(ss.SurveyWarning, match="2 rows of this sample were filtered out"):
+        ss.declare(ss.declare(DATA, weight="w").head(6), weight="w", strata="h")

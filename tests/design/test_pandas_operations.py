@@ -39,7 +39,7 @@ def through_excel(sample):
 
 def through_stata(sample):
     file = io.BytesIO()
-    sample.astype({"_design": str}).to_stata(file, write_index=False, version=118)
+    sample.to_stata(file, write_index=False, version=118)
     return pd.read_stata(io.BytesIO(file.getvalue()))
 
 
@@ -97,7 +97,10 @@ def test_operations_change_nothing_and_a_filter_is_a_subpopulation(
     sample = sample[sample["poverty"] > cut]
     for name in after:
         sample = HARMLESS[name](sample)
-    if variant == "raked" and len(sample) < len(original):
+    needs_whole = variant == "raked" or (
+        variant == "bootstrap" and design in ("pps", "pps two-stage")
+    )
+    if needs_whole and len(sample) < len(original):
         with refused("filtered", "where="):
             ss.mean("score", sample)
     else:
@@ -175,6 +178,15 @@ def test_a_sample_survives_being_saved_with_fewer_digits(save):
     sample = sample_of("pps", "raked")
     tables = (ss.mean("score", s, frame=frame(), reps=0) for s in (save(sample), sample))
     assert_same(*tables, (*ALL, "var_ratio_predicted"), rtol=1e-4)
+
+
+def test_rounding_the_whole_table_spares_the_probabilities():
+    sample = drawn("pps two-stage")
+    assert_same(
+        ss.mean("score", sample.round()),
+        ss.mean("score", sample),
+        rtol=0.5 / sample["_weight"].mean() / 10,
+    )
 
 
 def test_the_recipe_does_not_grow_with_strata_or_cells():

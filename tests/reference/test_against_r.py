@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from statsmodels.genmod import families
 
 import surveysel as ss
-from tests.helpers import small_samples
+from tests.helpers import any_warning
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "expected.json").read_text())
@@ -147,7 +147,7 @@ for rule in ("adjust", "average", "certainty"):
     }
 
 
-@small_samples
+@any_warning
 @pytest.mark.parametrize("case", CASES)
 def test_equal_to_r(case):
     table, expected = CASES[case](), pd.DataFrame(EXPECTED[case])
@@ -168,6 +168,7 @@ def test_nonresponse_agrees_with_a_two_phase_design():
     assert_allclose(table["se"], EXPECTED["nonresponse"]["se"], rtol=1 / 60)
 
 
+@any_warning
 def test_a_saved_bootstrap_regenerates_its_weights():
     weights, _ = ss.replicate_weights(saved("weighted"))
     assert_allclose(weights, pd.read_csv(HERE / "bootstrap_weights.csv"), 1e-8)

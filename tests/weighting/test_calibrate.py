@@ -189,6 +189,10 @@ def test_memory_grows_with_rows_plus_levels():
             "'1,200' for 'high'",
         ),
         (lambda: ss.poststratify(SAMPLE, "level", totals=frame()), "set_index"),
+        (
+            lambda: ss.rake(SAMPLE, "level", frame=frame().groupby("level", as_index=False).size()),
+            "3 rows.*totals=",
+        ),
         (lambda: ss.poststratify(SAMPLE, "level"), "exactly one of frame= and totals="),
         (lambda: ss.poststratify(SAMPLE, "level", frame=SAMPLE), "frame is a sample"),
         (lambda: ss.poststratify(frame(), "level", totals=LEVELS), "no survey design"),

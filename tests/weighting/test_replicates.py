@@ -39,9 +39,8 @@ def test_half_samples_are_balanced(method):
 
 def test_certainty_units_are_resampled_at_their_next_stage():
     sample = ss.multistage_sample(frame(), [ss.Stage("region", frac=1), ss.Stage(n=20)], seed=1)
-    assert_same(
-        ss.total("score", ss.replicate(sample, "jackknife"), df=9), ss.total("score", sample, df=9)
-    )
+    assert_same(ss.total("score", ss.replicate(sample, "jackknife")), ss.total("score", sample))
+    assert ss.mean("score", sample)["df"].item() == 4 * 19
 
 
 def test_weighting_is_redone_in_every_replicate_in_either_order():
@@ -109,6 +108,10 @@ def test_replicates_that_fail_are_counted():
         (lambda: ss.replicate(PAIRED, "jackknife", reps=10), "only to method='bootstrap'"),
         (lambda: ss.replicate(PAIRED, "bootstrap", reps=10**6), "limit"),
         (lambda: ss.replicate(PAIRED.iloc[1:], "jackknife"), "filtered"),
+        (
+            lambda: ss.mean("score", ss.replicate(PAIRED, "brr"), single_unit="adjust"),
+            "before replicate",
+        ),
         (lambda: ss.replicate_weights(PAIRED), "no replicates"),
         (
             lambda: ss.mean("score", ss.replicate(PAIRED, "brr"), variance="bias-reduced"),
@@ -119,3 +122,63 @@ def test_replicates_that_fail_are_counted():
 def test_bad_requests_are_named(make, message):
     with refused(message):
         make()
+
+
+def test_unequal_probabilities_leave_a_fixed_total_fixed():
+    sample = ss.cluster_sample(frame(), "district", 150, size="enrolment", seed=1)
+    bootstrap = ss.replicate(sample, "bootstrap", reps=2000, seed=1)
+    expected = ss.total("enrolment + teachers", sample)["se"]
+    assert_allclose(
+        ss.total("enrolment + teachers", bootstrap)["se"], expected, 4 / np.sqrt(4000), 1e-5
+    )
+    assert (ss.replicate_weights(bootstrap)[0] >= 0).all(axis=None)
+    with refused("unequal probabilities", "where="):
+        ss.mean("score", bootstrap.iloc[1:])
+    pairs = ss.cluster_sample(
+        frame(),
+        "district",
+        dict.fromkeys(frame()["region"], 2),
+        strata="region",
+        size="enrolment",
+        seed=1,
+    )
+    assert_same(*(ss.total("teachers", s, df=4) for s in (ss.replicate(pairs, "fay"), pairs)))
+
+
+@pytest.mark.parametrize("weigh", [lambda s: s, lambda s: ss.trim(s, upper=1e9)])
+def test_later_stages_add_what_the_first_stages_correction_removes(weigh):
+    stages = [ss.Stage("region", n=3), ss.Stage("district", frac=0.9), ss.Stage(n=2)]
+    for sample in (
+        weigh(drawn("pps two-stage")),
+        weigh(ss.multistage_sample(frame(), stages, seed=1)),
+    ):
+        jackknife = ss.replicate(sample, "jackknife")
+        assert_same(*(ss.total("score", s, by="level", df=9) for s in (jackknife, sample)))
+        fit = ss.glm("score ~ poverty", jackknife, df=9)
+        assert_allclose(np.diag(fit.cov_params()), fit.bse**2)
+    with pytest.warns(ss.SurveyWarning, match="lack the variance of later stages"):
+        ss.replicate_weights(jackknife)
+
+
+def test_a_lone_unit_under_a_certain_one_is_refused():
+    data = PAIRED.head(8).assign(
+        h=[1] * 4 + [2] * 4, c=[1, 1, 1, 2, 3, 3, 4, 4], N=[2] * 4 + [10] * 4
+    )
+    data = data[["h", "c", "N"]]
+    with refused("cannot be resampled"):
+        ss.replicate(
+            ss.declare(data, strata="h", cluster="c", population_size=["N", 10]), "bootstrap"
+        )
+
+
+def test_propensity_weights_and_replicates_commute():
+    def weigh(sample):
+        return ss.propensity_weights(sample, "poverty", frame=frame())
+
+    def bootstrap(sample):
+        return ss.replicate(sample, "bootstrap", reps=20, seed=1)
+
+    sample = drawn("convenience")
+    assert_same(
+        ss.mean("score", weigh(bootstrap(sample))), ss.mean("score", bootstrap(weigh(sample)))
+    )
