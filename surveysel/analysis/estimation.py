@@ -139,16 +139,34 @@ class Groups:
 
     def spreads(self) -> list[Spread]:
         """Give the parts of the variance of a single group."""
-        influence, whole = self._influence()[0][:, 0], self.estimation.whole
+        influence = self._influence()[0][:, 0]
+        spreads: list[Spread] = []
+        for terms in chunks(len(influence), self.design.length):
+            parts = self._linearised_spreads(influence[terms])
+            if not spreads:
+                sizes = [len(part.coefficients) for part in parts]
+                stores = [np.empty((len(influence), size)) for size in sizes[:-1]]
+                # Used influence values make room for the last part, which may be as large.
+                fits = sizes and sizes[-1] <= influence.shape[1]
+                stores += [
+                    influence[:, :n] if fits else np.empty((len(influence), n)) for n in sizes[-1:]
+                ]
+                spreads = [
+                    p._replace(deviations=store) for p, store in zip(parts, stores, strict=True)
+                ]
+            for spread, part in zip(spreads, parts, strict=True):
+                spread.deviations[terms] = part.deviations
+        return spreads + (self.estimation.replicated if self.design.recipe.replicates else [])
+
+    def _linearised_spreads(self, influence: Array) -> list[Spread]:
+        whole = self.estimation.whole
         if self.design.steps:
             lineariser = whole.lineariser
             scores, added = whole.scores(whole.widen(influence, self.batch.rows))
         else:
-            influence *= self.weights
-            lineariser, scores = self.lineariser, influence
+            lineariser, scores = self.lineariser, influence * self.weights
             added = below_replicates(self.design, self.nesting, scores)
-        replicated = self.design.recipe.replicates is not None
-        return [*added, *(self.estimation.replicated if replicated else lineariser.spreads(scores))]
+        return added if self.design.recipe.replicates else [*added, *lineariser.spreads(scores)]
 
     def columns(self) -> dict[str, Array]:
         influence, df = self._influence()

@@ -49,7 +49,7 @@ def marginal_effects(model: Model, estimation: Estimation, columns: Keys | None)
         levels = _levels(model, estimation, name)
         if levels is None:
             # A central difference, small beside the spread and beside any value's distance from 0.
-            values = estimation.problem.variables[name].values
+            values = estimation.problem.columns[name].take(estimation.problem.rows).values
             step = 1e-4 * min(values.std() or 1.0, values.min() if values.min() > 0 else np.inf)
             changes = [{name: Variable("number", values + shift)} for shift in (-step, step)]
             terms, scale = [str(name)], 2 * step
@@ -76,7 +76,7 @@ def _predictors(model: Model, keys: Keys, argument: str) -> tuple[Name, ...]:
 
 def _levels(model: Model, estimation: Estimation, name: Name) -> list[Any] | None:
     """Give a predictor's levels, or None if it enters as a number."""
-    variable = estimation.problem.variables[name]
+    variable = estimation.problem.columns[name].take(estimation.problem.rows)
     uses = [f for term in model.formula.terms for f in term if name in f.expression.columns]
     if variable.kind == "number" and not any(f.label.startswith(("C(", "factor(")) for f in uses):
         return None
@@ -94,9 +94,9 @@ def _margins(
     problem, regression = estimation.problem, estimation.problem.statistic
     assert isinstance(regression, Regression)
     checks.check_size(len(changes) * regression.x.size, "This grid of margins", "Use fewer values.")
-    scenarios = []
+    scenarios, variables = [], problem.variables
     for change in changes:
-        x, offset = model.at({**problem.variables, **change}, problem.groups.length)
+        x, offset = model.at({**variables, **change}, problem.groups.length)
         x = x if regression.basis is None else regression.basis.T @ x
         scenarios.append((x[:, None], offset[None]))
     return Margins(

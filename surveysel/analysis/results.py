@@ -60,7 +60,7 @@ def _detached(estimation: Estimation) -> Estimation:
     problem, regression = estimation.problem, estimation.problem.statistic
     assert isinstance(regression, Regression)
     regression = replace(regression, y=regression.y.copy())
-    problem = replace(problem, statistic=regression, variables=deepcopy(problem.variables))
+    problem = replace(problem, statistic=regression, columns=deepcopy(problem.columns))
     return replace(estimation, design=deepcopy(estimation.design), problem=problem)
 
 
@@ -259,6 +259,12 @@ class SurveyResults(LikelihoodModelResults):  # type: ignore[misc]
         -------
         Series or DataFrame
             One row for each row of `exog`, with its index.
+
+        Examples
+        --------
+        >>> fit = ss.glm("score ~ poverty", ss.simple_random_sample(schools, 300, seed=1))
+        >>> fit.predict({"poverty": [20, 80]}, interval=True).columns.tolist()
+        ['estimate', 'se', 'ci_low', 'ci_high']
         """
         predictions = self.get_prediction(exog)
         if checks.choice(which, "which", ("mean", "linear")) == "linear":

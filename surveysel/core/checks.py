@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
@@ -16,8 +17,8 @@ from surveysel.core.errors import SurveyError, counted, listed, show
 Name: TypeAlias = str | int
 Keys: TypeAlias = Name | Sequence[Name]
 
-# The most numbers that one request may hold in a matrix: 8 GB.
-MAX_NUMBERS = 10**9
+# The most numbers that one request may hold in a matrix: 4 GB, and thrice that at its peak.
+MAX_NUMBERS = 5 * 10**8
 
 
 def check_frame(data: object, argument: str) -> pd.DataFrame:
@@ -64,8 +65,8 @@ def as_name(key: Name | None, argument: str) -> Name | None:
 
 
 def plain(label: object) -> str:
-    """Reduce a label to what remains without case, spaces and type."""
-    text = " ".join(str(label).split()).casefold()
+    """Reduce a label to what remains without case, spaces, Unicode form and type."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
     return text.removesuffix(".0").removesuffix(" 00:00:00")
 
 

@@ -29,7 +29,8 @@ def encode(series: "pd.Series[Any]", *, category_order: bool = False) -> tuple[A
         values = series.to_numpy()
         low, high = int(values.min()), int(values.max())
         if high - low <= 4 * len(values):
-            groups, present = renumber(np.subtract(values, low, dtype=np.intp), high - low + 1)
+            shifted = np.subtract(values, low, dtype=np.intp) if low else values
+            groups, present = renumber(shifted, high - low + 1)
             return groups.codes, pd.Index(present + low)
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes, labels = np.asarray(series.array.codes, np.intp), series.dtype.categories

@@ -31,6 +31,7 @@ class StageRecipe:
     prob: Name | None = None
     rate: float | None = None  # one probability for all units, in place of `prob`
     order: tuple[Name, ...] = ()
+    start: int = 0  # of a systematic sample: its k-th row is (start + k N) // n
     replace: bool = False
 
 

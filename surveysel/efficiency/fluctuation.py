@@ -13,7 +13,7 @@ from surveysel.sampling.plan import Plan, StagePlan
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _StageChances:
     plan: StagePlan
     prob: Array  # by unit, given the unit above
     reach: Array  # by unit: the probability of the units above
@@ -56,12 +56,12 @@ class Fluctuation:
     first: Array
 
     @cached_property
-    def _stages(self) -> list[_Stage]:
-        stages: list[_Stage] = []
+    def _stages(self) -> list[_StageChances]:
+        stages: list[_StageChances] = []
         reach = np.ones(1)
         for plan in self.plan.stages:
             reach = plan.layout.strata.spread(plan.layout.parents.spread(reach))
-            stages.append(_Stage(plan, plan.expected if stages else self.first, reach))
+            stages.append(_StageChances(plan, plan.expected if stages else self.first, reach))
             reach = reach * stages[-1].prob
         return stages
 

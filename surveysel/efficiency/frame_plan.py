@@ -60,7 +60,17 @@ def plan_on_frame(
     drivers = [name for s in stages for name in (s.size, s.prob, *s.order) if name is not None]
     drivers = [name for name in drivers if name != "rows"]
     checked = dict.fromkeys([*census.cells.names, *drivers, *columns])
-    check_values(sample.iloc[np.flatnonzero(design.weights > 0)], frame, list(checked))
+    responding = sample.iloc[np.flatnonzero(design.weights > 0)]
+    check_values(responding, frame, list(checked))
+    if stages[0].method == "systematic" and not stages[0].order:
+        rows = (stages[0].start + np.arange(design.length) * len(frame)) // design.length
+        try:
+            check_values(responding, census.take(rows)[0], list(checked))
+        except SurveyError as error:
+            raise SurveyError(
+                f"{NOT_ITS_FRAME} its rows are in another order, which makes another systematic "
+                "design. Restore the order."
+            ) from error
     plan = Plan.of(census, stages, take)
     if design.recipe.origin != "convenience":
         ratio, declared = design.chain[0] * expected_counts(plan, sample), design.recipe.weight

@@ -27,7 +27,12 @@ class Problem:
     groups: Grouping
     labels: pd.Index | None  # of the groups
     term_labels: pd.Index
-    variables: Mapping[Name, Variable] = field(default_factory=dict)  # on the rows in use
+    columns: Mapping[Name, Variable] = field(default_factory=dict)  # on all the table's rows
+
+    @property
+    def variables(self) -> dict[Name, Variable]:
+        """The columns, on the rows in use."""
+        return {name: variable.take(self.rows) for name, variable in self.columns.items()}
 
     @property
     def length(self) -> int:
@@ -73,7 +78,6 @@ class Problem:
                 rows=own if self.rows is None else self.rows[own],
                 groups=Runs(np.array([len(own)])),
                 labels=None,
-                variables={name: variable.take(own) for name, variable in self.variables.items()},
             )
 
     def member(self) -> Array:
@@ -190,7 +194,7 @@ class Estimand:
                 return self._on(row_labels, used, whole)
         statistic = self.build(values, length)
         terms = self.label_terms() if self.label_terms else pd.Index(statistic.terms, name="term")
-        return Problem(statistic, row_labels, rows, groups, labels, terms, variables)
+        return Problem(statistic, row_labels, rows, groups, labels, terms, whole)
 
     def _subpopulation(self, data: pd.DataFrame, table: str) -> Array:
         where = self.where

@@ -202,4 +202,6 @@ def _check_terms(terms: Sequence[tuple[Factor, ...]], rows: int) -> None:
     remedy = f"The term {widest} alone has {max(widths):,} columns: if it is an id, drop it."
     if sum(widths) > MAX_COEFFICIENTS:
         raise SurveyError(f"formula: a model may have {MAX_COEFFICIENTS:,} columns. {remedy}")
+    if max(widths) >= rows > 100:
+        raise SurveyError(f"formula: there are only {rows:,} rows. {remedy}")
     checks.check_size(sum(widths) * rows, "The model matrix", remedy)

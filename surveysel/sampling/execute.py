@@ -74,6 +74,9 @@ def draw_sample(
     assert numbers is not None
     if not len(numbers):
         raise SurveyError("The draw kept no rows. Raise prob, or draw from a larger frame.")
+    if stored[0].method == "systematic":
+        starts = numbers * len(numbers) - np.arange(len(numbers)) * census.counts.sum()
+        stored = (replace(stored[0], start=int(starts.max())),)
     rows, order = census.take(numbers)
     nesting = draws.nesting.reordered(order)
     recipe = Recipe(

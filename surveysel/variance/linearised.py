@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surveysel.core.arrays import Array, Grouping, Runs, divide
+from surveysel.core.arrays import Array, Grouping, Runs, chunks, divide
 from surveysel.design.nesting import Level, Nesting
 from surveysel.weighting.steps import Pull
 
@@ -54,12 +54,15 @@ def variances(spreads: Iterable[Spread]) -> Array:
 
 def covariance(spreads: Iterable[Spread]) -> Array:
     """Add up to the covariance matrix of one sample."""
-    total: Array = sum((d * coefficients) @ d.T for coefficients, d, _ in spreads)  # type: ignore[assignment]
+    total: Array = np.zeros(())
+    for coefficients, deviations, _ in spreads:
+        for block in chunks(max(len(coefficients), 1), len(deviations)):
+            total = total + (deviations[:, block] * coefficients[block]) @ deviations[:, block].T
     return total
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _StageWeights:
     """What one stage's share of the variance needs, apart from the scores."""
 
     level: Level
@@ -79,8 +82,8 @@ class Lineariser:
     below_replicates: bool = False
 
     @cached_property
-    def _stages(self) -> list[_Stage]:
-        stages: list[_Stage] = []
+    def _stages(self) -> list[_StageWeights]:
+        stages: list[_StageWeights] = []
         for level, reach in zip(self.nesting.levels, self.nesting.reaches, strict=True):
             if not reach.any():
                 break
@@ -106,7 +109,7 @@ class Lineariser:
             else:
                 coefficients = level.strata.spread(factor) * (1 - level.prob)
             stages.append(
-                _Stage(level, coefficients, absent, owners, self.nesting.unit_samples(level))
+                _StageWeights(level, coefficients, absent, owners, self.nesting.unit_samples(level))
             )
         return stages
 

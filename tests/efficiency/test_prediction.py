@@ -181,3 +181,10 @@ def test_a_declared_sample_whose_draw_is_not_known_is_refused():
     ):
         with refused(message):
             ss.mean("score", sample, frame=frame())
+
+
+def test_a_systematic_sample_needs_its_frames_row_order():
+    sample = ss.systematic_sample(frame(), 77, seed=1)
+    assert ss.mean("score", sample, frame=frame(), reps=0)["var_ratio_predicted"].item() > 0
+    with refused("another order"):
+        ss.mean("score", sample, frame=frame().sort_values("score"))

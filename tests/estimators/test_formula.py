@@ -150,6 +150,7 @@ def test_r_habits_work():
         ("score", "needs one response"),
         ("score ~ poverty +", "formula"),
         ("score ~ I(level + 1)", "cannot compute"),
+        ("score ~ C(school)", "only 400 rows.*if it is an id"),
         ("score ~ C(school):C(enrolment)", "if it is an id"),
     ],
 )

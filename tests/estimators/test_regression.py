@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,3 +128,22 @@ def test_nearly_collinear_terms_predict_as_well_as_centred_ones():
 def test_bad_models_are_named(formula, options, message):
     with refused(message):
         ss.regress(formula, SAMPLE, **options)
+
+
+@pytest.mark.parametrize("fit", [ss.regress, ss.glm])
+@pytest.mark.parametrize("variant", ["clusters", "rows", "gaps", "post-stratified"])
+def test_a_fit_peaks_below_three_times_its_model_matrix(fit, variant):
+    rows, names = 150_000, [f"x{j}" for j in range(20)]
+    data = pd.DataFrame(np.random.default_rng(1).normal(size=(rows, 20)), columns=names)
+    data = data.assign(
+        k=np.arange(rows) % 500, x0=data["x0"].mask((data["x0"] > 3) & (variant == "gaps"))
+    )
+    sample = ss.declare(data, cluster="k" if variant == "clusters" else None)
+    if variant == "post-stratified":
+        sample = ss.poststratify(sample, "k", frame=data)
+    ss.glm("x0 ~ x1", ss.declare(data.head(50)))  # imports statsmodels
+    tracemalloc.start()
+    fit("x0 ~ " + " + ".join(names[1:]), sample)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 8 * rows * 20

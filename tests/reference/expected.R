@@ -22,6 +22,7 @@ designs <- list(
   stratified = strat, cluster = clus, three_stage = three,
   pps = svydesign(~1, strata = ~certain, fpc = ~X_prob, pps = "brewer", data = sizes),
   replaced = svydesign(~1, weights = ~X_weight, data = saved("replaced")),
+  systematic = svydesign(~1, strata = ~I(pmin((rank(poverty, ties.method = "first") - 1) %/% 2, 29)), fpc = ~X_prob, data = saved("systematic")),
   poisson = svydesign(~1, probs = ~p, pps = poisson_sampling(saved("poisson")$p), data = saved("poisson"))
 )
 for (name in names(designs)) {

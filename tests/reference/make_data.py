@@ -28,6 +28,7 @@ def main():
         "three_stage": ss.multistage_sample(frame, stages, seed=1),
         "pps": ss.pps_sample(frame.head(300), "enrolment", 120, seed=1),
         "replaced": ss.pps_sample(frame.head(300), "enrolment", 100, replace=True, seed=1),
+        "systematic": ss.systematic_sample(frame, 61, order="poverty", seed=1),
         "poisson": ss.poisson_sample(frame, "p", seed=1),
         "paired": ss.multistage_sample(
             frame,

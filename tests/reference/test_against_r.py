@@ -130,7 +130,7 @@ CASES = {
     "published regression": lambda: ss.regress("score ~ poverty", published(method="brr")),
     "published quantile": lambda: ss.quantile("score", published(method="bootstrap")),
 }
-for name in ("stratified", "cluster", "three_stage", "pps", "replaced", "poisson"):
+for name in ("stratified", "cluster", "three_stage", "pps", "replaced", "systematic", "poisson"):
     sample = saved(name)
     CASES |= {
         f"{name} mean": lambda s=sample: ss.mean("score", s),
