@@ -143,17 +143,7 @@ class Groups:
         spreads: list[Spread] = []
         for terms in chunks(len(influence), self.design.length):
             parts = self._linearised_spreads(influence[terms])
-            if not spreads:
-                sizes = [len(part.coefficients) for part in parts]
-                stores = [np.empty((len(influence), size)) for size in sizes[:-1]]
-                # Used influence values make room for the last part, which may be as large.
-                fits = sizes and sizes[-1] <= influence.shape[1]
-                stores += [
-                    influence[:, :n] if fits else np.empty((len(influence), n)) for n in sizes[-1:]
-                ]
-                spreads = [
-                    p._replace(deviations=store) for p, store in zip(parts, stores, strict=True)
-                ]
+            spreads = spreads or _with_room_for_all_terms(parts, influence)
             for spread, part in zip(spreads, parts, strict=True):
                 spread.deviations[terms] = part.deviations
         return spreads + (self.estimation.replicated if self.design.recipe.replicates else [])
@@ -295,3 +285,15 @@ class Groups:
             "squares": squares,
             "deff_calibration": np.where(share < 1e-15, 0, share),
         }
+
+
+def _with_room_for_all_terms(parts: list[Spread], influence: Array) -> list[Spread]:
+    """The largest part that fits takes the place of the influence values, as they are used up."""
+    sizes = [len(part.coefficients) for part in parts]
+    largest = max((size for size in sizes if size <= influence.shape[1]), default=None)
+    reused = None if largest is None else sizes.index(largest)
+    stores = (
+        influence[:, :size] if k == reused else np.empty((len(influence), size))
+        for k, size in enumerate(sizes)
+    )
+    return [part._replace(deviations=store) for part, store in zip(parts, stores, strict=True)]
