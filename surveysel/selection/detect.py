@@ -86,16 +86,15 @@ def selection_test(
             "much unknown ones could matter with selection_sensitivity()."
         )
     assert isinstance(regression, Regression)
-    equal = Design(design.recipe, design.nesting, (np.ones(design.length),))
-    equal = replace(equal, recipe=replace(design.recipe, steps=(), replicates=None))
-    weighted, unweighted = (
-        results(replace(estimation, design=d), intervals=False)["estimate"] for d in (design, equal)
-    )
+    plain = replace(design.recipe, steps=(), replicates=None)
+    equal = replace(estimation, design=Design(plain, design.nesting, (np.ones(design.length),)))
+    fitted = results(estimation, intervals=False)
+    weighted, unweighted = fitted["estimate"], results(equal, intervals=False)["estimate"]
     step, matrix = _step_from_null(estimation, regression, group.batch, group.weights)
     difference, se = weighted - unweighted, np.sqrt(np.diag(matrix))
     dof = group.degrees_of_freedom(regression.lost_df).item()
     # Weights that vary only between the model's own cells leave some coefficients as they are.
-    tested = se > 1e-7 * results(estimation, intervals=False)["se"] + 1e-13 * np.abs(weighted)
+    tested = se > 1e-7 * fitted["se"] + 1e-13 * np.abs(weighted)
     if not tested.any():
         raise SurveyError(
             "The weights vary only between cells that the model already separates, so the two "
