@@ -66,8 +66,12 @@ class Grouping:
         if self.size <= 2**16:  # numpy sorts narrow integers in linear time
             narrow = self.narrow.astype(np.min_scalar_type(self.size - 1), copy=False)
             return np.argsort(narrow, kind="stable")
-        packed: Array = np.sort((self.codes << 32) | np.arange(self.length))
-        return packed & (2**32 - 1)
+        packed: Array = np.left_shift(self.narrow, 32, dtype=np.int64)
+        for block in chunks(self.length, 1):
+            packed[block] |= np.arange(block.start, block.stop)
+        packed.sort()
+        packed &= 2**32 - 1
+        return packed
 
     def split(self) -> list[Array]:
         """List each group's elements."""

@@ -188,6 +188,8 @@ def locate(cells: Grouping, rows: Array) -> Array:
     cell = np.searchsorted(numbered.member, rows, "right") - 1
     wanted = np.zeros(cells.size, bool)
     wanted[cell] = True
+    if wanted.all():
+        return np.asarray(cells.order()[rows])
     candidates = np.flatnonzero(cells.spread(wanted))
     order = Grouping(cells.narrow[candidates], cells.size).order()
     positions = candidates[

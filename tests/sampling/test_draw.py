@@ -137,6 +137,15 @@ def test_a_long_frame_gives_the_rows_that_were_chosen():
     assert len(ss.stratified_sample(long, "h", frac=1, seed=1).index.unique()) == len(long)
 
 
+@pytest.mark.parametrize("count", [300, 70_000])
+def test_very_many_strata_each_give_their_rows(count):
+    long = pd.DataFrame({"h": np.random.default_rng(1).permutation(3 * count) % count})
+    sample = ss.stratified_sample(long, "h", 2 * count, seed=1)
+    assert sample.index.is_unique
+    assert (np.bincount(sample["h"]) == 2).all()
+    assert (sample["h"] == sample["_stratum1"]).all()
+
+
 def test_a_population_and_a_draw_do_not_share_a_seeds_stream():
     means = [
         ss.poisson_sample(ss.datasets.t1(400, seed=k), 0.5, seed=k)["z1"].mean() for k in range(100)
