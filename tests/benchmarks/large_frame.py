@@ -1,6 +1,6 @@
 """Draw from 100 million rows of Parquet: python -m tests.benchmarks.large_frame FOLDER
 
-The folder is filled on the first run (2.5 GB). Each job runs in its own process, whose peak
+The folder is filled on the first run (about 2 GB). Each job runs in its own process, whose peak
 resident memory is reported. That needs Linux.
 """
 
