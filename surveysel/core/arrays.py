@@ -86,6 +86,11 @@ class Runs(Grouping):
         self.size = len(counts)
         self.length = int(counts.sum())
 
+    @staticmethod
+    def single(length: int) -> "Runs":
+        """Put all the elements in one group."""
+        return Runs(np.array([length]))
+
     @property
     def narrow(self) -> Array:  # type: ignore[override]
         return self.codes
@@ -113,6 +118,14 @@ class Runs(Grouping):
 
     def order(self) -> Array:
         return np.arange(self.length)
+
+    def ranks(self) -> Array:
+        """Give each element's place within its group."""
+        return np.arange(self.length) - self.spread(self.member)
+
+    def find(self, elements: Array | int) -> Array:
+        """Give the groups of some elements, without listing every element's."""
+        return np.asarray(np.searchsorted(self.member, elements, "right") - 1)
 
     def elements(self, groups: Array) -> tuple["Runs", Array]:
         """List the elements of the given groups, one run for each."""
@@ -159,7 +172,7 @@ class Batch:
     @classmethod
     def of(cls, length: int, rows: Array | None = None) -> "Batch":
         """Make a batch of one set."""
-        return cls(Runs(np.array([length])), rows)
+        return cls(Runs.single(length), rows)
 
     @cached_property
     def shape(self) -> tuple[int, int]:

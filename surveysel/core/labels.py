@@ -138,7 +138,7 @@ def label_index(keys: Sequence[Any], names: Sequence[Name]) -> pd.Index:
 
 def combine(names: Sequence[Name], encoded: Sequence[tuple[Array, pd.Index]], length: int) -> Cells:
     """Cross encoded keys, each of whose labels occurs."""
-    rows: Grouping = Runs(np.array([length]))
+    rows: Grouping = Runs.single(length)
     cell_codes: list[Array] = []
     for codes, levels in encoded:
         if cell_codes:

@@ -164,7 +164,7 @@ def read_design(data: pd.DataFrame, argument: str = "data") -> Design:
     replicates = {}
     if recipe.replicates:
         numbered = map(str, range(1, recipe.replicates.count + 1))
-        parts = numbered if recipe.replicates.published else REPLICATE_PARTS
+        parts = numbered if recipe.published else REPLICATE_PARTS
         replicates = {part: read(f"_rep_{part}") for part in parts}
         replicates |= {
             name: replicates[name] / _WHOLE for name in _PROBABILITIES if name in replicates
@@ -172,7 +172,7 @@ def read_design(data: pd.DataFrame, argument: str = "data") -> Design:
     levels = tuple(_read_level(data, recipe, k) for k in range(1, len(recipe.stages) + 1))
     return Design(
         recipe,
-        Nesting(levels, Runs(np.array([len(data)]))),
+        Nesting(levels, Runs.single(len(data))),
         chain,
         steps,
         replicates,
@@ -252,7 +252,7 @@ def _read_level(data: pd.DataFrame, recipe: Recipe, k: int) -> Level:
     if f"_unit{k}" in recipe.stored:
         units = grouping(_stored(data, f"_unit{k}"))
     codes = units.pick(_stored(data, f"_stratum{k}"))
-    strata = Runs(np.array([units.size])) if codes.min() == codes.max() else grouping(codes)
+    strata = Runs.single(units.size) if codes.min() == codes.max() else grouping(codes)
 
     def by_stratum(name: str) -> Array:
         return strata.pick(units.pick(_stored(data, f"_{name}{k}")))

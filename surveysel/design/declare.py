@@ -126,7 +126,7 @@ def declare(
         single_unit=checks.choice(single_unit, "single_unit", SINGLE_UNIT_RULES),
         weight=weight,
     )
-    nesting = Nesting.of(levels, Runs(np.array([len(data)])))
+    nesting = Nesting.of(levels, Runs.single(len(data)))
     return attach(data, Design(recipe, nesting, (weights,), prob=probs), columns)
 
 
@@ -162,7 +162,7 @@ def _levels(data: pd.DataFrame, stages: list[StageRecipe], sizes: Sequence[objec
         elif parents.size > 1:
             within, strata = parents, cells.rows
         else:
-            within, strata = parents, Runs(np.array([len(data)]))
+            within, strata = parents, Runs.single(len(data))
         level = Level(units, strata, strata.counts, np.zeros(strata.size))
         if depth < len(sizes) and sizes[depth] is not None:
             population = _population(data, sizes[depth], level, cells, named)

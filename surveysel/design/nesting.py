@@ -145,7 +145,7 @@ class Nesting:
         if self.samples.size == level.strata.size:
             return Singletons(self.samples.size)
         if self.samples.size == 1:
-            return Runs(np.array([level.strata.size]))
+            return Runs.single(level.strata.size)
         return Grouping(level.by_stratum(self.samples.codes), self.samples.size)
 
     def unit_samples(self, level: Level) -> Runs:

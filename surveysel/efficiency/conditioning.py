@@ -49,7 +49,7 @@ def _given(stage: StagePlan, prob: Array, unit: int, drawn: float) -> Array:
     given[unit] = drawn
     if stage.recipe.method != "poisson":
         strata = stage.layout.strata
-        stratum = np.searchsorted(strata.member, unit, "right") - 1
+        stratum = strata.find(unit)
         rest = given[strata.member[stratum] :][: strata.counts[stratum]]
         room = rest * (1 - rest)
         if room.any():

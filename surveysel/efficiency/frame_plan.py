@@ -41,8 +41,11 @@ def _repeatable_stages(recipe: Recipe) -> tuple[StageRecipe, ...]:
 
 def plan_on_frame(
     sample: pd.DataFrame, design: Design, frame: Frame, columns: Sequence[Name]
-) -> Plan:
-    """Plan a sample's design anew, and check the frame's counts and its values of `columns`."""
+) -> tuple[Plan, float]:
+    """Plan a sample's design anew, and check the frame's counts and its values of `columns`.
+
+    Also gives the factor on the plan's weights, since declared weights may be on any scale.
+    """
     design.require_whole("frame=", "Pass the whole sample, and select rows with where=.")
     check_population(frame)
     stages = _repeatable_stages(design.recipe)
@@ -72,17 +75,19 @@ def plan_on_frame(
                 "design. Restore the order."
             ) from error
     plan = Plan.of(census, stages, take)
-    if design.recipe.origin != "convenience":
-        ratio, declared = design.chain[0] * expected_counts(plan, sample), design.recipe.weight
-        if not np.allclose(ratio, 1 if declared is None else ratio.mean(), rtol=1e-2):
-            raise SurveyError(
-                f"{NOT_ITS_FRAME} it gives other probabilities: check {listed(drivers or checked)}."
-                if declared is None
-                else "frame= repeats the draw with equal probabilities within strata, but the "
-                f"weights in {declared!r} are not N / n on this frame. Declare the design "
-                "weights, and add any weighting with poststratify() or rake()."
-            )
-    return plan
+    if design.recipe.origin == "convenience":
+        return plan, 1.0
+    expected, declared = _expected_counts(plan, sample, cell), design.recipe.weight
+    ratio = design.chain[0] * expected
+    if not np.allclose(ratio, 1 if declared is None else ratio.mean(), rtol=1e-2):
+        raise SurveyError(
+            f"{NOT_ITS_FRAME} it gives other probabilities: check {listed(drivers or checked)}."
+            if declared is None
+            else "frame= repeats the draw with equal probabilities within strata, but the "
+            f"weights in {declared!r} are not N / n on this frame. Declare the design "
+            "weights, and add any weighting with poststratify() or rake()."
+        )
+    return plan, 1.0 if declared is None else float(design.chain[0].sum() / (1 / expected).sum())
 
 
 def _cells_in(census: Census, sample: pd.DataFrame) -> Array:
@@ -129,9 +134,9 @@ def _check_counts(
                 )
 
 
-def expected_counts(plan: Plan, sample: pd.DataFrame) -> Array:
+def _expected_counts(plan: Plan, sample: pd.DataFrame, cell: Array) -> Array:
     """Give how often the plan would draw each row of the sample, on average."""
-    cell, expected = _cells_in(plan.stages[0].layout.census, sample), np.ones(len(sample))
+    expected = np.ones(len(sample))
     for stage in plan.stages:
         layout, recipe = stage.layout, stage.recipe
         strata = Grouping(layout.stratum_cells.codes[cell], layout.strata.size)

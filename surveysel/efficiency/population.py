@@ -13,7 +13,7 @@ from surveysel.core.checks import Name
 from surveysel.design.columns import Design
 from surveysel.design.nesting import Nesting
 from surveysel.design.recipe import Recipe, StageRecipe
-from surveysel.efficiency.frame_plan import expected_counts, plan_on_frame
+from surveysel.efficiency.frame_plan import plan_on_frame
 from surveysel.efficiency.frame_steps import on_frame
 from surveysel.sampling.census import PandasCensus
 from surveysel.sampling.plan import Draws, Plan
@@ -36,16 +36,13 @@ class FramedDesign:
         cls, sample: pd.DataFrame, design: Design, frame: pd.DataFrame, columns: Sequence[Name]
     ) -> "FramedDesign":
         """Check the frame against the sample's design and its values of `columns`."""
-        plan = plan_on_frame(sample, design, checks.check_frame(frame, "frame"), columns)
+        plan, scale = plan_on_frame(sample, design, checks.check_frame(frame, "frame"), columns)
         census = plan.stages[0].layout.census
         assert isinstance(census, PandasCensus)
         sorted_rows = census.cells.names or plan.stages[0].recipe.order
         framed = cls(design.recipe, plan, census.order if sorted_rows else None)
         steps = zip(Chain.of(design).steps, design.steps, design.chain, strict=False)
         chain = Chain([on_frame(*step, sample, frame) for step in steps]).take(framed.index)
-        scale = 1.0
-        if design.recipe.weight is not None:  # declared weights may be on any scale
-            scale = float(design.chain[0].sum() / (1 / expected_counts(plan, sample)).sum())
         return replace(framed, chain=chain, scale=scale)
 
     def simple_random(self, n: int) -> "FramedDesign":

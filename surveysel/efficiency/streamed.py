@@ -71,7 +71,7 @@ def streamed_ratios(
         raise _needs_memory("a prediction for a systematic sample, or under biased selection,")
     if any(s.shares or s.method not in ("poststratify", "rake", "calibrate") for s in recipe.steps):
         raise _needs_memory("a prediction after weighting other than to counts and totals")
-    plan = plan_on_frame(sample, design, frame, estimand.columns)
+    plan, _ = plan_on_frame(sample, design, frame, estimand.columns)
     census = plan.stages[0].layout.census
     assert isinstance(census, DaskCensus)
     named = [

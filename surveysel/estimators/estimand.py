@@ -76,7 +76,7 @@ class Problem:
                 self,
                 statistic=self.statistic.take(own[None]),
                 rows=own if self.rows is None else self.rows[own],
-                groups=Runs(np.array([len(own)])),
+                groups=Runs.single(len(own)),
                 labels=None,
             )
 
@@ -104,7 +104,7 @@ class Problem:
         statistic = self.statistic
         if self.groups.size > 1:
             statistic = Domains([statistic] * self.groups.size, self.groups.codes[None])
-        one = Runs(np.array([self.groups.length]))
+        one = Runs.single(self.groups.length)
         return replace(self, statistic=wrap(statistic), groups=one, labels=None, term_labels=labels)
 
 

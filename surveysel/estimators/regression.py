@@ -113,12 +113,14 @@ class Regression(Statistic):
             with np.errstate(all="ignore"):
                 return np.nan_to_num(self.family.scoring(eta + shift, self.y)[1])
 
+        here = information(0)
+
         def curvature() -> tuple[Array, Array]:
             step = 1e-4 * self.size
-            below, here, above = information(-step), information(0), information(step)
+            below, above = information(-step), information(step)
             return (above - below) / (2 * step), (above - 2 * here + below) / step**2
 
-        return Linear(self.x, information(0), self.basis, curvature)
+        return Linear(self.x, here, self.basis, curvature)
 
     def _blocks(self, weights: Array) -> Iterator[slice]:
         width, (batch, rows) = len(self.x), weights.shape

@@ -28,6 +28,6 @@ def apportion(shares: Array, total: Array, low: Array, high: Array, parents: Run
         quota, free = np.where(settled, bounded, quota), free & ~settled
     counts = np.floor(quota + 1e-9)
     by_remainder = np.lexsort((np.round(counts - quota, 9), parents.codes))
-    rank = np.arange(len(counts)) - parents.spread(parents.member)
+    rank = parents.ranks()
     counts[by_remainder] += rank < parents.spread(total - parents.sum(counts))
     return counts.astype(np.intp)

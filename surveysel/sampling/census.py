@@ -185,7 +185,7 @@ def locate(cells: Grouping, rows: Array) -> Array:
         return positions
     # Sort only the cells that hold a wanted row.
     numbered = Runs(cells.counts)
-    cell = np.searchsorted(numbered.member, rows, "right") - 1
+    cell = numbered.find(rows)
     wanted = np.zeros(cells.size, bool)
     wanted[cell] = True
     if wanted.all():
@@ -205,5 +205,5 @@ def by_part(pieces: Grouping, counts: Array, rows: Array) -> tuple[Array, Array]
     """
     order = pieces.order()
     by_cell = Runs(counts[order])
-    piece = np.searchsorted(by_cell.member, rows, "right") - 1
+    piece = by_cell.find(rows)
     return order[piece], rows - by_cell.member[piece]

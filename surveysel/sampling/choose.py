@@ -53,7 +53,7 @@ def with_replacement(line: Runs, take: Array, rng: np.random.Generator) -> Array
 def systematic(line: Runs, take: Array, rng: np.random.Generator) -> Array:
     """Step through each stratum at the fractional interval N / n, from a random start."""
     draws = Runs(take)
-    step = np.arange(draws.length) - draws.spread(draws.member)
+    step = draws.ranks()
     start = draws.spread(rng.integers(line.counts))
     places: Array = (start + step * draws.spread(line.counts)) // draws.spread(take)
     return places + draws.spread(line.member)
@@ -156,7 +156,7 @@ def proportional_to_size(
     lengths = sizes.scan(strata, weigh, operator.add)[:-1]
     ends, totals = np.cumsum(lengths), buckets.sum(lengths)
     points = Runs(np.rint(totals).astype(np.intp))
-    step = np.arange(points.length) - points.spread(points.member)
+    step = points.ranks()
     step = step + points.spread(rng.random((starts, points.size)))
     origin = (ends - lengths)[buckets.member]
     point = points.spread(origin) + step * points.spread(divide(totals, points.counts))

@@ -107,7 +107,7 @@ class DaskCensus:
 
     def take(self, rows: Array, columns: list[Name] | None = None) -> tuple[pd.DataFrame, Array]:
         numbered, keys = Runs(self.counts), self.keys
-        cell = np.searchsorted(numbered.member, rows, "right") - 1
+        cell = numbered.find(rows)
         wanted, place = np.unique(cell, return_inverse=True)
         pieces = self.pieces(wanted)
         cells, counts, starts = (np.concatenate([piece[k] for piece in pieces]) for k in (1, 2, 3))

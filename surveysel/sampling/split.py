@@ -74,7 +74,7 @@ def stratified_split(
                 f"test_size={total} cannot keep every stratum in both parts. Choose from "
                 f"{low.sum()} to {high.sum()}."
             )
-    take = apportion(units * 1.0, np.array([total]), low, high, Runs(np.array([len(units)])))
+    take = apportion(units * 1.0, np.array([total]), low, high, Runs.single(len(units)))
     draws = Plan((StagePlan(layout, take),)).draw(1, stream(seed, "split"))
     in_test = np.zeros(len(frame), bool)
     in_test[draws.batch.select(census.order)] = True

@@ -101,9 +101,7 @@ def _estimated_totals(reference: pd.DataFrame, covariates: Covariates) -> tuple[
     names = covariates.coding.names
     totals = Total(names, covariates.on(reference.iloc[rows], "reference")[:, None])
     check_scale(totals, design)
-    problem = Problem(
-        totals, reference.index, rows, Runs(np.array([len(rows)])), None, pd.Index(names)
-    )
+    problem = Problem(totals, reference.index, rows, Runs.single(len(rows)), None, pd.Index(names))
     return Estimation(design, problem, Options().rules(reference, design, rows)).covariance()
 
 

@@ -103,9 +103,7 @@ def _compare(sample: pd.DataFrame, weights: Array, name: Name, frame: Frame) -> 
     checks.check_columns(frame.columns, [name], "columns", "frame")
     known = frame[[name]].dropna()
     if variable.levels is None:
-        moments = (
-            census_of(known, [StageRecipe()]).moments(name, "columns").pooled(Runs(np.ones(1, int)))
-        )
+        moments = census_of(known, [StageRecipe()]).moments(name, "columns").pooled(Runs.single(1))
         terms, population, sd = [str(name)], moments.mean, np.sqrt(moments.squares / moments.n)
         means = both @ variable.values[:, None]
     else:

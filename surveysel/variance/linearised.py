@@ -29,7 +29,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of_one(cls, coefficients: Array, deviations: Array) -> "Spread":
-        return cls(coefficients, deviations, Runs(np.array([len(coefficients)])))
+        return cls(coefficients, deviations, Runs.single(len(coefficients)))
 
     @classmethod
     def of_batch(cls, coefficients: Array | float, deviations: Array) -> "Spread":

@@ -140,7 +140,7 @@ def _places(sample: pd.DataFrame, design: Design) -> tuple[dict[str, Array], flo
                 "resampled. Use the sample without replicate()."
             )
         lined_up, rank = Runs(strata.counts), np.empty(units.size, np.intp)
-        rank[strata.order()] = np.arange(units.size) - lined_up.spread(lined_up.member)
+        rank[strata.order()] = lined_up.ranks()
         by_stratum = {
             "stratum": placed + lined_up.member,
             "drawn": strata.counts,
@@ -193,7 +193,7 @@ class Resampling:
         assert recipe is not None and isinstance(recipe.scale, int | float)
         independent = self.design.nesting.levels[0].independent
         drawn, room = line.spread(line.counts), self._room
-        rank = np.arange(line.length) - line.spread(line.member)
+        rank = line.ranks()
         deleted = np.flatnonzero(room > 0)
         count = len(deleted) if recipe.method == "jackknife" else recipe.count
         for block in chunks(count, max(cost, 4 * line.length), budget):
